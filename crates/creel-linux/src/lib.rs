@@ -1,0 +1,1 @@
+//! The kernel: cgroups, processes, pressure and files.

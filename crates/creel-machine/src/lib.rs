@@ -1,0 +1,1 @@
+//! What containers and shuffle share: the memory ledger and the disks.

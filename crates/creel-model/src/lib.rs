@@ -1,0 +1,1 @@
+//! The vocabulary that creel's crates share, without I/O.

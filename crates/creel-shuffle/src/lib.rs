@@ -1,0 +1,1 @@
+//! The shuffle worker and master, and the node-local shuffle services.

@@ -1,0 +1,1 @@
+//! Peers and processes for creel's tests and benchmarks.

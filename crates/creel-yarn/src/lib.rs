@@ -1,0 +1,1 @@
+//! YARN's protocols: the node's side, logs and the embedded scheduler.

@@ -1,0 +1,3 @@
+//! One small program in place of YARN's NodeManager and Celeborn's shuffle worker.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The project's demo, tests and benchmarks.
+
+fn main() {}
