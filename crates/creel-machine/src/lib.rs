@@ -1,1 +1,6 @@
 //! What containers and shuffle share: the memory ledger and the disks.
+
+pub mod budget;
+pub mod disk_health;
+pub mod disk_threads;
+pub mod ledger;

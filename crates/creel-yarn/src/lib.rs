@@ -1,1 +1,7 @@
 //! YARN's protocols: the node's side, logs and the embedded scheduler.
+
+pub mod aggregation;
+pub mod node;
+pub mod rpc;
+pub mod scheduler;
+pub mod web;

@@ -1,0 +1,1 @@
+//! Who gets the machine's memory and CPU, and who gives way.

@@ -1,0 +1,1 @@
+//! Tells full, broken and hung folders from healthy ones.

@@ -1,0 +1,1 @@
+//! The threads that do each disk's blocking work.

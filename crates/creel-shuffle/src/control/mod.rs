@@ -1,0 +1,1 @@
+//! Celeborn's control RPC over TCP.

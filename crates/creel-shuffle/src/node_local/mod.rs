@@ -1,0 +1,1 @@
+//! The services that serve shuffle files which containers wrote on this node.

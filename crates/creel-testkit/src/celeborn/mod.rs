@@ -1,0 +1,1 @@
+//! Celeborn's Java master, worker and client.

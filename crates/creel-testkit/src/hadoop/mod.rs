@@ -1,0 +1,1 @@
+//! Hadoop's Java daemons and commands.

@@ -1,0 +1,1 @@
+//! The messages of Celeborn's control ports.

@@ -1,0 +1,1 @@
+//! Celeborn's frames, and the messages of its push and fetch ports.

@@ -1,0 +1,4 @@
+//! Celeborn's protocols.
+
+pub mod control;
+pub mod data;

@@ -1,0 +1,1 @@
+//! Hadoop's RPC framing, Writables and credentials.

@@ -1,0 +1,1 @@
+//! MapReduce's shuffle formats.

@@ -1,0 +1,1 @@
+//! SASL's DIGEST-MD5.

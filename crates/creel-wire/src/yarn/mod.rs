@@ -1,0 +1,1 @@
+//! YARN's records, tokens and node protocols.

@@ -1,0 +1,1 @@
+//! The node's log pages and REST routes.
