@@ -1,0 +1,162 @@
+//! The RPCs of the fetch port.
+
+use bytes::Bytes;
+
+use super::{ChunkSlice, FrameError, RpcBody};
+
+const OPEN: i32 = 51;
+const OPENED: i32 = 52;
+const END: i32 = 60;
+const CHUNK: i32 = 63;
+const OPEN_MANY: i32 = 80;
+const OPENED_MANY: i32 = 81;
+
+const OPEN_STREAM_FAILED: i32 = 51;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum FetchRequest {
+    Open(OpenStream),
+    OpenMany(OpenStreams),
+    /// Answered by a chunk frame, never by an RPC response.
+    Chunk(ChunkSlice),
+    /// Gets no answer.
+    End {
+        stream_id: i64,
+    },
+}
+
+impl FetchRequest {
+    pub fn decode(body: Bytes) -> Result<Self, FrameError> {
+        let body = RpcBody::decode(body)?;
+        Ok(match body.message_type {
+            OPEN => Self::Open(body.message()?),
+            OPEN_MANY => Self::OpenMany(body.message()?),
+            CHUNK => Self::Chunk(body.message::<FetchChunk>()?.slice.unwrap_or_default()),
+            END => Self::End { stream_id: body.message::<EndStream>()?.stream_id },
+            _ => return Err(FrameError::Malformed("not a request that the fetch port serves")),
+        })
+    }
+
+    pub fn to_bytes(&self) -> Bytes {
+        match self {
+            Self::Open(open) => RpcBody::of(OPEN, open),
+            Self::OpenMany(open) => RpcBody::of(OPEN_MANY, open),
+            Self::Chunk(slice) => RpcBody::of(CHUNK, &FetchChunk { slice: Some(*slice) }),
+            Self::End { stream_id } => RpcBody::of(END, &EndStream { stream_id: *stream_id }),
+        }
+        .to_bytes()
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct OpenStream {
+    #[prost(string, tag = "1")]
+    pub shuffle_key: String,
+    #[prost(string, tag = "2")]
+    pub file_name: String,
+    #[prost(int32, tag = "3")]
+    pub start_map: i32,
+    #[prost(int32, tag = "4")]
+    pub end_map: i32,
+    /// The reader wants a path, to open the file itself.
+    #[prost(bool, tag = "6")]
+    pub read_locally: bool,
+}
+
+impl OpenStream {
+    /// The maps whose batches are wanted, or `None` for the whole file, by the rule of `FetchHandler`.
+    pub fn maps(&self) -> Option<std::ops::Range<u32>> {
+        let whole = self.end_map == i32::MAX || self.end_map == -1 || self.end_map < self.start_map;
+        (!whole).then(|| self.start_map.max(0).cast_unsigned()..self.end_map.max(0).cast_unsigned())
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct OpenStreams {
+    #[prost(string, tag = "1")]
+    pub shuffle_key: String,
+    #[prost(string, repeated, tag = "2")]
+    pub file_names: Vec<String>,
+    #[prost(int32, repeated, tag = "3")]
+    pub start_maps: Vec<i32>,
+    #[prost(int32, repeated, tag = "4")]
+    pub end_maps: Vec<i32>,
+    #[prost(bool, repeated, tag = "6")]
+    pub read_locally: Vec<bool>,
+}
+
+impl OpenStreams {
+    pub fn into_each(self) -> Result<Vec<OpenStream>, FrameError> {
+        if self.start_maps.len() != self.file_names.len()
+            || self.end_maps.len() != self.file_names.len()
+        {
+            return Err(FrameError::Malformed("each file to open needs one range of maps"));
+        }
+        let open = |(index, file_name): (usize, String)| OpenStream {
+            shuffle_key: self.shuffle_key.clone(),
+            file_name,
+            start_map: self.start_maps[index],
+            end_map: self.end_maps[index],
+            read_locally: self.read_locally.get(index) == Some(&true),
+        };
+        Ok(self.file_names.into_iter().enumerate().map(open).collect())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct StreamHandle {
+    #[prost(int64, tag = "1")]
+    pub stream_id: i64,
+    #[prost(uint32, tag = "2")]
+    pub chunks: u32,
+}
+
+impl StreamHandle {
+    pub fn to_bytes(&self) -> Bytes {
+        RpcBody::of(OPENED, self).to_bytes()
+    }
+}
+
+/// The answer to [`OpenStreams`], in the order of its files.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct OpenedStreams {
+    #[prost(message, repeated, tag = "2")]
+    pub streams: Vec<OpenedStream>,
+}
+
+impl OpenedStreams {
+    pub fn to_bytes(&self) -> Bytes {
+        RpcBody::of(OPENED_MANY, self).to_bytes()
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct OpenedStream {
+    #[prost(int32, tag = "1")]
+    pub status: i32,
+    #[prost(message, optional, tag = "2")]
+    pub handle: Option<StreamHandle>,
+    #[prost(string, tag = "3")]
+    pub error: String,
+}
+
+impl From<Result<StreamHandle, String>> for OpenedStream {
+    fn from(result: Result<StreamHandle, String>) -> Self {
+        match result {
+            Ok(handle) => Self { handle: Some(handle), ..Self::default() },
+            Err(error) => Self { status: OPEN_STREAM_FAILED, handle: None, error },
+        }
+    }
+}
+
+#[derive(prost::Message)]
+struct FetchChunk {
+    #[prost(message, optional, tag = "1")]
+    slice: Option<ChunkSlice>,
+}
+
+#[derive(prost::Message)]
+struct EndStream {
+    #[prost(int64, tag = "2")]
+    stream_id: i64,
+}
