@@ -1,1 +1,15 @@
 //! The vocabulary that creel's crates share, without I/O.
+
+pub mod auxiliary;
+pub mod events;
+mod exit_status;
+mod ids;
+pub mod settings;
+pub mod stored;
+mod units;
+
+pub use events::Events;
+pub use exit_status::ExitStatus;
+pub use ids::{ApplicationId, AttemptId, ContainerId, InvalidId};
+pub use settings::{SettingError, Settings};
+pub use units::{ByteSize, InvalidSize, Resources};

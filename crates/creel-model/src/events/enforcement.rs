@@ -1,0 +1,19 @@
+//! Limits, kills and evictions.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Describe;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum EnforcementEvent {}
+
+impl fmt::Display for EnforcementEvent {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {}
+    }
+}
+
+impl Describe for EnforcementEvent {}

@@ -1,0 +1,5 @@
+//! Keys of HDFS access and log aggregation.
+
+use crate::settings::settings;
+
+settings! {}

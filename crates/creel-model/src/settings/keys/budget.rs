@@ -1,0 +1,5 @@
+//! Keys of the machine's one budget.
+
+use crate::settings::settings;
+
+settings! {}

@@ -1,0 +1,5 @@
+//! Keys of localization, launch, users and logs.
+
+use crate::settings::settings;
+
+settings! {}

@@ -1,0 +1,5 @@
+//! Keys of cgroups, CPU and memory.
+
+use crate::settings::settings;
+
+settings! {}

@@ -1,0 +1,5 @@
+//! Keys of the shuffle master.
+
+use crate::settings::settings;
+
+settings! {}

@@ -1,0 +1,5 @@
+//! Keys of the node and its ResourceManager.
+
+use crate::settings::settings;
+
+settings! {}

@@ -1,0 +1,5 @@
+//! Keys of the embedded scheduler.
+
+use crate::settings::settings;
+
+settings! {}

@@ -1,0 +1,5 @@
+//! Keys of the shuffle worker.
+
+use crate::settings::settings;
+
+settings! {}
