@@ -1,1 +1,174 @@
-//! Tells full, broken and hung folders from healthy ones.
+//! Tells full, broken and hung folders from healthy ones, by writing to them.
+//!
+//! Each folder has a thread of its own, so that one which hangs delays no other's check.
+
+mod probe;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::Duration;
+
+use creel_model::Events;
+pub use creel_model::events::disk::Condition;
+use creel_model::events::disk::DiskEvent;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+pub use verdict::{Policy, Report};
+
+use self::verdict::Finding;
+
+/// A storm of I/O errors asks for at most one probe in this time.
+const MIN_PROBE_GAP: Duration = Duration::from_millis(100);
+/// A folder that is out of use is probed at least this often, so that it returns promptly.
+const RECOVERY_INTERVAL: Duration = Duration::from_secs(5);
+
+type Probe = Arc<dyn Fn(&std::path::Path) -> Finding + Send + Sync>;
+
+/// A set of folders under watch, indexed as they were given. The watch ends with the last clone.
+#[derive(Clone)]
+pub struct Folders(Arc<Shared>);
+
+struct Shared {
+    folders: Vec<Folder>,
+    changes: watch::Sender<()>,
+    events: Events,
+}
+
+struct Folder {
+    report: Mutex<Report>,
+    /// A copy of the report's condition that a hot path can read.
+    condition: AtomicU8,
+    suspicion: SyncSender<()>,
+}
+
+impl Folders {
+    /// Creates the folders that are missing, and returns once each has been judged.
+    pub fn watch(paths: Vec<PathBuf>, policy: Policy, events: Events) -> Self {
+        Self::watch_with(paths, policy, events, Arc::new(probe::probe))
+    }
+
+    fn watch_with(paths: Vec<PathBuf>, policy: Policy, events: Events, probe: Probe) -> Self {
+        let (folders, suspicions): (Vec<_>, Vec<_>) = paths.into_iter().map(Folder::new).unzip();
+        let shared = Arc::new(Shared { folders, changes: watch::Sender::new(()), events });
+        let (first_verdict, first_verdicts) = mpsc::channel::<()>();
+        for (index, suspicions) in suspicions.into_iter().enumerate() {
+            let watcher = Watcher {
+                shared: Arc::downgrade(&shared),
+                index,
+                path: shared.folders[index].report.lock().path.clone(),
+                policy,
+                probe: probe.clone(),
+            };
+            let first_verdict = first_verdict.clone();
+            let thread = thread::Builder::new().name("disk-health".into());
+            if let Err(error) = thread.spawn(move || watcher.run(&suspicions, first_verdict)) {
+                shared.record(index, &Finding::Failed(error), &policy);
+            }
+        }
+        drop(first_verdict);
+        first_verdicts.iter().for_each(drop);
+        Self(shared)
+    }
+
+    pub fn reports(&self) -> Vec<Report> {
+        self.0.folders.iter().map(|folder| folder.report.lock().clone()).collect()
+    }
+
+    pub fn condition(&self, index: usize) -> Condition {
+        const CONDITIONS: [Condition; 4] =
+            [Condition::Healthy, Condition::Full, Condition::Broken, Condition::Hung];
+        CONDITIONS[usize::from(self.0.folders[index].condition.load(Ordering::Relaxed))]
+    }
+
+    /// Asks for a probe now, after an I/O error there.
+    pub fn suspect(&self, index: usize) {
+        // A full channel means that a probe has been asked for already.
+        let _ = self.0.folders[index].suspicion.try_send(());
+    }
+
+    /// Fires when any folder's condition changes.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+}
+
+impl Folder {
+    fn new(path: PathBuf) -> (Self, Receiver<()>) {
+        let (suspicion, suspicions) = mpsc::sync_channel(1);
+        let report = Report::unprobed(path);
+        let condition = AtomicU8::new(report.condition as u8);
+        (Self { report: Mutex::new(report), condition, suspicion }, suspicions)
+    }
+}
+
+impl Shared {
+    fn record(&self, index: usize, finding: &Finding, policy: &Policy) -> Condition {
+        let folder = &self.folders[index];
+        let mut report = folder.report.lock();
+        let before = report.condition;
+        report.update(finding, policy);
+        let Report { path, condition, reason, .. } = report.clone();
+        folder.condition.store(condition as u8, Ordering::Relaxed);
+        drop(report);
+        if condition != before {
+            self.events.emit(DiskEvent::Changed { folder: path, condition, reason });
+            self.changes.send_replace(());
+        }
+        condition
+    }
+}
+
+struct Watcher {
+    shared: Weak<Shared>,
+    index: usize,
+    path: PathBuf,
+    policy: Policy,
+    probe: Probe,
+}
+
+impl Watcher {
+    /// Dropping `first_verdict` tells `watch` that this folder has been judged.
+    fn run(self, suspicions: &Receiver<()>, first_verdict: mpsc::Sender<()>) {
+        let mut first_verdict = Some(first_verdict);
+        loop {
+            let findings = self.start_probe();
+            // A hung probe is waited for, never repeated, so a hung disk holds one thread.
+            let condition = loop {
+                let finding = findings.recv_timeout(self.policy.hung_after);
+                let finding = finding.unwrap_or(Finding::NoAnswer);
+                let Some(shared) = self.shared.upgrade() else { return };
+                let condition = shared.record(self.index, &finding, &self.policy);
+                first_verdict.take();
+                if condition != Condition::Hung {
+                    break condition;
+                }
+            };
+            let interval = match condition {
+                Condition::Healthy => self.policy.interval,
+                _ => self.policy.interval.min(RECOVERY_INTERVAL),
+            };
+            thread::sleep(MIN_PROBE_GAP);
+            let woken = suspicions.recv_timeout(interval.saturating_sub(MIN_PROBE_GAP));
+            if woken == Err(RecvTimeoutError::Disconnected) {
+                return;
+            }
+        }
+    }
+
+    fn start_probe(&self) -> Receiver<Finding> {
+        let (sender, findings) = mpsc::channel();
+        let (probe, path, on_probe) = (self.probe.clone(), self.path.clone(), sender.clone());
+        let thread = thread::Builder::new().name("disk-probe".into());
+        if thread.spawn(move || on_probe.send(probe(&path))).is_err() {
+            // Running out of threads says nothing about the disk, so probe without a deadline.
+            let _ = sender.send((self.probe)(&self.path));
+        }
+        findings
+    }
+}
