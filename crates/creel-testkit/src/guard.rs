@@ -1,0 +1,73 @@
+//! Guards for tests that cannot run everywhere. Each returns from the test with a notice.
+
+use std::env;
+use std::io::Write;
+
+/// Skips unless run as root. Fails under `CI=true`.
+#[macro_export]
+macro_rules! needs_root {
+    () => {
+        if !$crate::guard::is_root() {
+            return $crate::guard::missing("needs root");
+        }
+    };
+}
+
+/// Fetches a [`Peer`](crate::peers::Peer), or skips if it cannot. Fails under `CI=true`.
+#[macro_export]
+macro_rules! needs_peer {
+    ($peer:expr) => {
+        match $peer.fetch() {
+            Ok(installed) => installed,
+            Err(error) => return $crate::guard::missing(&format!("{error:#}")),
+        }
+    };
+}
+
+/// Skips unless run by `cargo xtask test --long`, which sets `CREEL_LONG`.
+#[macro_export]
+macro_rules! long {
+    () => {
+        if !$crate::guard::is_long() {
+            return $crate::guard::skip("runs with --long");
+        }
+    };
+}
+
+/// The Celeborn installation in `CELEBORN_HOME`. Its servers are in no registry, so this guard
+/// skips even under `CI=true`.
+#[macro_export]
+macro_rules! needs_celeborn_home {
+    () => {
+        match std::env::var_os("CELEBORN_HOME") {
+            Some(home) => std::path::PathBuf::from(home),
+            None => return $crate::guard::skip("needs a Celeborn installation in CELEBORN_HOME"),
+        }
+    };
+}
+
+/// Starts the line that reports a skipped test.
+pub const SKIP_MARK: &str = "SKIPPED";
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub fn is_long() -> bool {
+    env::var_os("CREEL_LONG").is_some()
+}
+
+/// Reports that the test lacks something which CI must have.
+#[track_caller]
+pub fn missing(reason: &str) {
+    assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "cannot skip under CI=true: {reason}");
+    skip(reason);
+}
+
+/// Reports that the test does not run.
+pub fn skip(reason: &str) {
+    let thread = std::thread::current();
+    let notice = format!("{SKIP_MARK} {}: {reason}\n", thread.name().unwrap_or("a test"));
+    // The test runner would swallow `eprintln!`, since a skipped test counts as passed.
+    let _ = std::io::stderr().write_all(notice.as_bytes());
+}

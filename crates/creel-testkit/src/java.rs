@@ -1,0 +1,83 @@
+//! Small JVMs, and the Java drivers in `interop/`.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::interop;
+use crate::peers::{cached, fingerprint, run, tools};
+
+/// Options that make a short-lived JVM cheap on few cores.
+pub const QUICK_START: [&str; 3] =
+    ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"];
+
+/// The packages of `java.base` that Hadoop, Spark and Celeborn reach into.
+const OPENED: [&str; 16] = [
+    "java.io",
+    "java.lang",
+    "java.lang.invoke",
+    "java.lang.reflect",
+    "java.math",
+    "java.net",
+    "java.nio",
+    "java.text",
+    "java.util",
+    "java.util.concurrent",
+    "java.util.concurrent.atomic",
+    "jdk.internal.misc",
+    "sun.net.dns",
+    "sun.net.util",
+    "sun.nio.ch",
+    "sun.nio.cs",
+];
+
+pub fn home() -> PathBuf {
+    tools::java_home().expect("a JDK")
+}
+
+/// `java` with the JDK's own defaults, ready for further options and a main class.
+pub fn untuned(classpath: &[PathBuf]) -> Command {
+    let mut java = Command::new(home().join("bin/java"));
+    java.args(OPENED.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")));
+    java.env("JAVA_HOME", home()).env("CLASSPATH", joined(classpath));
+    java
+}
+
+/// [`untuned`] with [`QUICK_START`].
+pub fn command(classpath: &[PathBuf]) -> Command {
+    let mut java = untuned(classpath);
+    java.args(QUICK_START);
+    java
+}
+
+/// Compiles sources, named by their paths beneath `interop/`, and returns the folder of classes.
+/// The result is cached until a source or the class path changes.
+pub fn compile(sources: &[&str], classpath: &[PathBuf]) -> PathBuf {
+    let sources: Vec<_> = sources.iter().map(|source| interop(source)).collect();
+    let read = |path| fs::read(path).unwrap_or_else(|error| panic!("read {path:?}: {error}"));
+    let texts: Vec<_> = sources.iter().map(read).collect();
+    let name = format!("classes-{}", fingerprint((texts, classpath, home())));
+    let compiled = cached(&name, |classes| {
+        run(Command::new(home().join("bin/javac"))
+            .args(QUICK_START.map(|option| format!("-J{option}")))
+            .args(["-proc:none", "-encoding", "UTF-8", "-cp"])
+            .arg(joined(classpath))
+            .arg("-d")
+            .arg(classes)
+            .args(&sources))
+    });
+    compiled.unwrap_or_else(|error| panic!("{error:#}"))
+}
+
+/// A command that runs the first of `sources`, a class in no package, ready for its arguments.
+pub fn driver(sources: &[&str], classpath: &[PathBuf]) -> Command {
+    let mut java = command(&[&[compile(sources, classpath)], classpath].concat());
+    java.arg(interop(sources[0]).file_stem().expect("a source has a name"));
+    java
+}
+
+fn joined(classpath: &[PathBuf]) -> OsString {
+    env::join_paths(classpath).expect("no colon in a class path entry")
+}
