@@ -1,1 +1,20 @@
 //! The kernel: cgroups, processes, pressure and files.
+//!
+//! All of creel's `unsafe` code is here, in the modules that allow it below. Errors are
+//! [`std::io::Error`]s that keep their kind and name the operation and the path.
+
+pub mod cgroup;
+mod error;
+pub mod features;
+pub mod files;
+mod kernel_file;
+pub mod machine;
+pub mod pressure;
+pub mod process;
+#[allow(unsafe_code)]
+pub mod signals;
+pub mod socket;
+#[allow(unsafe_code)]
+pub mod spawn;
+#[allow(unsafe_code)]
+pub mod user;

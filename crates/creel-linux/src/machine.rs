@@ -1,0 +1,68 @@
+//! The size and load of the whole machine.
+
+use std::io;
+use std::num::NonZero;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::cgroup::Cgroup;
+use crate::error::malformed;
+use crate::kernel_file::{self, kib_field};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Memory {
+    pub total_bytes: u64,
+    /// The kernel's estimate of what can be allocated without swapping.
+    pub available_bytes: u64,
+}
+
+pub fn memory() -> io::Result<Memory> {
+    const PATH: &str = "/proc/meminfo";
+    let text = kernel_file::read(PATH)?;
+    let bytes = |key| kib_field(&text, key).ok_or_else(|| malformed(PATH));
+    Ok(Memory { total_bytes: bytes("MemTotal")?, available_bytes: bytes("MemAvailable")? })
+}
+
+/// The machine's memory, or the limit of the cgroup this process was started in if that is lower.
+pub fn usable_memory_bytes() -> io::Result<u64> {
+    let limit = Cgroup::at_start().inherited_memory_limit();
+    Ok(memory()?.total_bytes.min(limit.unwrap_or(u64::MAX)))
+}
+
+/// The logical CPUs that this process may use, given its affinity and its cgroup's quota.
+pub fn cpus() -> u32 {
+    let count = std::thread::available_parallelism().map_or(1, NonZero::get);
+    u32::try_from(count).unwrap_or(u32::MAX)
+}
+
+/// CPU time since boot, summed over all CPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuTimes {
+    pub busy: Duration,
+    pub idle: Duration,
+}
+
+pub fn cpu_times() -> io::Result<CpuTimes> {
+    const PATH: &str = "/proc/stat";
+    let text = kernel_file::read(PATH)?;
+    let columns = text.split_ascii_whitespace().skip(1).map_while(|column| column.parse().ok());
+    match columns.collect::<Vec<u64>>()[..] {
+        [user, nice, system, idle, iowait, irq, softirq, ..] => Ok(CpuTimes {
+            busy: clock_ticks(user + nice + system + irq + softirq),
+            idle: clock_ticks(idle + iowait),
+        }),
+        _ => Err(malformed(PATH)),
+    }
+}
+
+pub(crate) fn clock_ticks(ticks: u64) -> Duration {
+    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+}
+
+/// Raises the soft limit on open files to the hard one, and returns it.
+pub fn raise_descriptor_limit() -> io::Result<u64> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    Ok(maximum.unwrap_or(u64::MAX))
+}

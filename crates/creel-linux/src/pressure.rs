@@ -1,0 +1,37 @@
+//! Pressure stall information: how long tasks waited for a resource.
+
+use serde::Serialize;
+
+use crate::{features, kernel_file};
+
+/// The percentage of the last ten seconds in which some task of the machine was stalled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Pressure {
+    pub cpu_percent: f64,
+    pub memory_percent: f64,
+}
+
+/// `None` where the kernel keeps no such figures.
+pub fn read() -> Option<Pressure> {
+    if !features::available().pressure {
+        return None;
+    }
+    let stalled = |path| parse(&kernel_file::read(path).ok()?);
+    Some(Pressure {
+        cpu_percent: stalled("/proc/pressure/cpu")?,
+        memory_percent: stalled("/proc/pressure/memory")?,
+    })
+}
+
+fn parse(text: &str) -> Option<f64> {
+    text.strip_prefix("some avg10=")?.split(' ').next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn takes_the_ten_second_average_of_partial_stalls() {
+        let text = "some avg10=12.50 avg60=3.00 avg300=1.00 total=9\nfull avg10=1.00 avg60=0.00";
+        assert_eq!(super::parse(text), Some(12.5));
+    }
+}

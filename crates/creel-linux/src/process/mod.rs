@@ -1,0 +1,132 @@
+//! Processes, named so that a reused pid is never mistaken for them.
+
+mod memory;
+mod stat;
+mod tree;
+
+use std::io;
+
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, PidfdFlags, Signal, getpid, kill_process, pidfd_open, pidfd_send_signal,
+    set_child_subreaper,
+};
+use serde::{Deserialize, Serialize};
+
+pub use self::memory::ProcessMemory;
+pub use self::stat::Stat;
+pub use self::tree::all_pids;
+use crate::error::{Context, malformed};
+use crate::{features, kernel_file};
+
+/// One process, unique until the machine reboots (see [`boot_id`]).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: i32,
+    /// When it started, in clock ticks since boot.
+    pub start_ticks: u64,
+}
+
+impl ProcessId {
+    /// The process that has this pid now. Fails with `NotFound` if there is none.
+    pub fn of(pid: i32) -> io::Result<Self> {
+        Stat::read(pid).map(|stat| stat.id)
+    }
+
+    pub fn current() -> io::Result<Self> {
+        Self::of(getpid().as_raw_pid())
+    }
+
+    /// False once it has exited, even if it is not reaped yet.
+    pub fn is_alive(self) -> bool {
+        Stat::read(self.pid).is_ok_and(|stat| stat.id == self && !stat.exited)
+    }
+
+    /// Sends a signal. It is no error if the process has gone.
+    pub fn signal(self, signal: Signal) -> io::Result<()> {
+        let Some(pid) = Pid::from_raw(self.pid.max(0)) else { return Ok(()) };
+        // A pidfd pins the process, so opening it before the check leaves no race at all.
+        let pinned = features::available().pidfd.then(|| pidfd_open(pid, PidfdFlags::empty()));
+        if !self.still_owns_pid()? {
+            return Ok(());
+        }
+        let sent = match pinned {
+            Some(Ok(pidfd)) => pidfd_send_signal(pidfd, signal),
+            _ => kill_process(pid, signal),
+        };
+        match sent {
+            Err(Errno::SRCH) => Ok(()),
+            other => other.context("signal process", self.pid.to_string()),
+        }
+    }
+
+    /// Its real user. Fails with `NotFound` if it has gone.
+    pub fn uid(self) -> io::Result<u32> {
+        let status = read_proc(self.pid, "status")?;
+        if !self.still_owns_pid()? {
+            return Err(io::ErrorKind::NotFound).context("find process", self.pid.to_string());
+        }
+        let uid = kernel_file::field(&status, "Uid").and_then(|uid| uid.try_into().ok());
+        uid.ok_or_else(|| malformed(format!("/proc/{}/status", self.pid)))
+    }
+
+    /// Its living children, their children and so on.
+    pub fn descendants(self) -> Vec<ProcessId> {
+        self.family().iter().skip(1).filter(|stat| !stat.exited).map(|stat| stat.id).collect()
+    }
+
+    /// The process itself and then its descendants, zombies included. Empty if it has gone.
+    pub fn family(self) -> Vec<Stat> {
+        tree::family(self)
+    }
+
+    fn still_owns_pid(self) -> io::Result<bool> {
+        Ok(crate::error::if_present(Self::of(self.pid))? == Some(self))
+    }
+}
+
+/// Differs after every reboot.
+pub fn boot_id() -> io::Result<String> {
+    Ok(kernel_file::read("/proc/sys/kernel/random/boot_id")?.trim_end().to_owned())
+}
+
+/// Makes orphaned descendants children of this process, so that none escapes its family.
+pub fn become_subreaper() -> io::Result<()> {
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+fn read_proc(pid: i32, file: &str) -> io::Result<String> {
+    let path = format!("/proc/{pid}/{file}");
+    // A process that ends between the open and the read gives ESRCH.
+    let bytes = std::fs::read(&path).map_err(|error| match error.raw_os_error() {
+        Some(libc::ESRCH) => io::ErrorKind::NotFound.into(),
+        _ => error,
+    });
+    Ok(String::from_utf8_lossy(&bytes.context("read", path)?).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_signal_reaches_only_the_process_with_that_start_time() {
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let id = ProcessId::of(child.id().cast_signed()).unwrap();
+        let earlier_owner = ProcessId { start_ticks: id.start_ticks - 1, ..id };
+        let seen = (id.is_alive(), earlier_owner.is_alive(), earlier_owner.uid().is_ok());
+        let family = ProcessId::current().unwrap().descendants();
+
+        earlier_owner.signal(Signal::KILL).unwrap();
+        id.signal(Signal::TERM).unwrap();
+
+        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+        assert_eq!(seen, (true, false, false));
+        assert!(family.contains(&id));
+        assert!(!id.is_alive());
+        id.signal(Signal::KILL).unwrap();
+    }
+}
