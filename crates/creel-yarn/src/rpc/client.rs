@@ -1,0 +1,195 @@
+//! Calls a Hadoop RPC server, one call at a time.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use creel_wire::hadoop::rpc::{
+    self, ConnectionContext, Frame, MethodHeader, Opening, RequestHeader, ResponseHeader,
+    SaslMessage, SaslMethod, SaslState, UserInformation, call_id,
+};
+use creel_wire::hadoop::{DecodeError, JavaException, Request, Token};
+use creel_wire::sasl::{self, DigestClient, SaslError};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::framing::{read_body, read_length};
+use super::random_bytes;
+
+const MAX_REPLY_BYTES: u32 = 128 << 20;
+const DEFAULT_CALL_TIME: Duration = Duration::from_secs(60);
+const CONNECT_TIME: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug)]
+pub enum Login {
+    User(String),
+    Token(Token),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{method} at {address} failed: {cause}")]
+pub struct RpcError {
+    pub method: &'static str,
+    pub address: String,
+    pub cause: CallError,
+}
+
+impl RpcError {
+    /// What the server threw, if it answered at all.
+    pub fn exception(&self) -> Option<&JavaException> {
+        match &self.cause {
+            CallError::Remote(exception) => Some(exception),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    #[error("malformed reply: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error(transparent)]
+    Sasl(#[from] SaslError),
+    #[error(transparent)]
+    Remote(#[from] JavaException),
+}
+
+/// Connects on the first call, and again after a failure. It never repeats a call.
+pub struct Client {
+    address: String,
+    login: Login,
+    call_time: Duration,
+    connection: Option<Connection>,
+}
+
+impl Client {
+    /// The `host:port` is resolved anew for each connection.
+    pub fn new(address: impl ToString, login: Login) -> Self {
+        Self { address: address.to_string(), login, call_time: DEFAULT_CALL_TIME, connection: None }
+    }
+
+    pub fn with_call_time(self, call_time: Duration) -> Self {
+        Self { call_time, ..self }
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Reply, RpcError> {
+        let outcome = timeout(self.call_time, self.exchange(request)).await;
+        outcome.unwrap_or(Err(CallError::Timeout(self.call_time))).map_err(|cause| RpcError {
+            method: R::METHOD,
+            address: self.address.clone(),
+            cause,
+        })
+    }
+
+    /// Only a call that succeeds puts its connection back, so none is left in mid-frame.
+    async fn exchange<R: Request>(&mut self, request: &R) -> Result<R::Reply, CallError> {
+        let mut connection = match self.connection.take().filter(Connection::is_open) {
+            Some(connection) => connection,
+            None => Connection::open(&self.address, R::PROTOCOL, &self.login).await?,
+        };
+        let reply = connection.call(request).await?;
+        self.connection = Some(connection);
+        Ok(reply)
+    }
+}
+
+struct Connection {
+    socket: TcpStream,
+    client_id: [u8; 16],
+    next_call_id: i32,
+}
+
+impl Connection {
+    async fn open(address: &str, protocol: &str, login: &Login) -> Result<Self, CallError> {
+        let socket = timeout(CONNECT_TIME, TcpStream::connect(address)).await;
+        let socket = socket.or(Err(CallError::Timeout(CONNECT_TIME)))??;
+        socket.set_nodelay(true)?;
+        let mut connection = Self { socket, client_id: random_bytes(), next_call_id: 0 };
+        let effective_user = match login {
+            Login::User(user) => {
+                connection.socket.write_all(&rpc::preamble(Opening::Plain)).await?;
+                Some(user.clone())
+            }
+            Login::Token(token) => {
+                connection.socket.write_all(&rpc::preamble(Opening::Sasl)).await?;
+                connection.prove(token).await?;
+                None
+            }
+        };
+        let user = UserInformation { effective_user };
+        let context = ConnectionContext { user, protocol: protocol.to_owned() };
+        connection.send(connection.frame(call_id::CONNECTION_CONTEXT).with(&context)).await?;
+        Ok(connection)
+    }
+
+    /// An idle connection has nothing to read, unless the server has closed it.
+    fn is_open(&self) -> bool {
+        matches!(self.socket.try_read(&mut [0]), Err(e) if e.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    async fn prove(&mut self, token: &Token) -> Result<(), CallError> {
+        let offer = self.sasl_step(&SaslMessage::new(SaslState::Negotiate)).await?;
+        let method = offer.methods.iter().find(|method| method.is_token());
+        let method = method.ok_or(DecodeError::Invalid("the server takes no DIGEST-MD5 token"))?;
+        let digest = DigestClient {
+            service: sasl::HADOOP_SERVICE,
+            user: &sasl::to_text(&token.identifier),
+            password: &sasl::to_text(&token.password),
+            nonce: random_bytes(),
+        };
+        let (response, expected) = digest.respond(method.challenge())?;
+        let initiate = SaslMessage {
+            token: Some(response),
+            methods: vec![SaslMethod::token(None)],
+            ..SaslMessage::new(SaslState::Initiate)
+        };
+        Ok(expected.verify(self.sasl_step(&initiate).await?.token())?)
+    }
+
+    async fn sasl_step(&mut self, message: &SaslMessage) -> Result<SaslMessage, CallError> {
+        self.send(self.frame(call_id::SASL).with(message)).await?;
+        Ok(rpc::take(&mut self.receive(call_id::SASL).await?)?)
+    }
+
+    async fn call<R: Request>(&mut self, request: &R) -> Result<R::Reply, CallError> {
+        let id = self.next_call_id;
+        self.next_call_id = id.wrapping_add(1) & i32::MAX;
+        let method = MethodHeader {
+            method: R::METHOD.to_owned(),
+            protocol: R::PROTOCOL.to_owned(),
+            protocol_version: rpc::PROTOCOL_VERSION,
+        };
+        self.send(self.frame(id).with(&method).with(request)).await?;
+        Ok(rpc::take(&mut self.receive(id).await?)?)
+    }
+
+    fn frame(&self, call_id: i32) -> Frame {
+        Frame::new(&RequestHeader::new(call_id, self.client_id))
+    }
+
+    async fn send(&mut self, frame: Frame) -> io::Result<()> {
+        self.socket.write_all(&frame.finish()).await
+    }
+
+    async fn receive(&mut self, call_id: i32) -> Result<Bytes, CallError> {
+        let length = read_length(&mut self.socket, MAX_REPLY_BYTES).await?;
+        let mut body = read_body(&mut self.socket, length).await?;
+        let header: ResponseHeader = rpc::take(&mut body)?;
+        if let Some(exception) = header.exception() {
+            return Err(exception.into());
+        }
+        if !header.answers(call_id) {
+            return Err(DecodeError::Invalid("it answers another call").into());
+        }
+        Ok(body)
+    }
+}

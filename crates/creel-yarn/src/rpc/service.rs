@@ -1,0 +1,118 @@
+//! What a protocol implements to be served.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use creel_wire::hadoop::rpc::{self, ErrorCode};
+use creel_wire::hadoop::{JavaException, Request};
+use prost::Message;
+
+/// One protocol on one port. A connection's calls are answered one at a time, in order.
+pub trait Service: Send + Sync + 'static {
+    const PROTOCOL: &'static str;
+    const AUTHENTICATION: Authentication;
+
+    /// Decides on a new connection before anything is read from it. The peer is told the reason.
+    fn admit(&self, _connection: Endpoints) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The password that belongs to a token's identifier, under [`Authentication::Token`].
+    fn token_password(&self, _identifier: &[u8]) -> Result<Vec<u8>, JavaException> {
+        Err(JavaException::invalid_token("this service takes no tokens"))
+    }
+
+    fn call(
+        &self,
+        caller: &Caller,
+        call: Call,
+    ) -> impl Future<Output = Result<Reply, CallFailure>> + Send;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Authentication {
+    /// Callers say who they are, and prove nothing.
+    Simple,
+    /// Callers prove that they hold a token.
+    Token,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Endpoints {
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub endpoints: Endpoints,
+    /// The name that the peer gave, unproven. It is empty under [`Authentication::Token`].
+    pub user: String,
+    /// The identifier of the token that the peer proved. It is empty under `Simple`.
+    pub token_identifier: Vec<u8>,
+}
+
+/// A call whose argument is still encoded.
+pub struct Call {
+    pub(super) method: String,
+    pub(super) argument: Bytes,
+}
+
+impl Call {
+    /// To be matched against each request's [`Request::METHOD`].
+    pub fn method(&self) -> &str {
+        &self.method
+    }
+
+    pub fn request<R: Request>(mut self) -> Result<R, CallFailure> {
+        rpc::take(&mut self.argument).map_err(|error| {
+            CallFailure::malformed(format!("cannot decode a call of {}: {error}", R::METHOD))
+        })
+    }
+
+    /// Decodes the request, runs a handler that does not wait, and encodes its reply.
+    pub fn answer<R: Request>(
+        self,
+        handler: impl FnOnce(R) -> Result<R::Reply, JavaException>,
+    ) -> Result<Reply, CallFailure> {
+        Ok(Reply::new(&handler(self.request()?)?))
+    }
+
+    pub fn unknown_method(self) -> CallFailure {
+        let message = format!("creel has no method {:.100}", self.method);
+        let exception = JavaException::new(JavaException::NO_SUCH_METHOD, message);
+        CallFailure { code: ErrorCode::NoSuchMethod, exception }
+    }
+}
+
+pub struct Reply(pub(super) Vec<u8>);
+
+impl Reply {
+    pub fn new(message: &impl Message) -> Self {
+        Self(message.encode_to_vec())
+    }
+}
+
+/// An exception for the caller. Its code decides whether the connection survives.
+#[derive(Debug)]
+pub struct CallFailure {
+    pub(super) code: ErrorCode,
+    pub(super) exception: JavaException,
+}
+
+impl CallFailure {
+    pub(super) fn malformed(reason: impl ToString) -> Self {
+        let exception = JavaException::new(JavaException::RPC_SERVER, reason);
+        Self { code: ErrorCode::UndecodableRequest, exception }
+    }
+
+    pub(super) fn unauthorized(exception: JavaException) -> Self {
+        Self { code: ErrorCode::Unauthorized, exception }
+    }
+}
+
+impl From<JavaException> for CallFailure {
+    fn from(exception: JavaException) -> Self {
+        Self { code: ErrorCode::Application, exception }
+    }
+}
