@@ -1,0 +1,54 @@
+//! `creel status`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use creel_model::ByteSize;
+
+use crate::daemon::admin::{self, Request};
+use crate::daemon::state_dir::DirArg;
+use crate::daemon::status::{Status, Totals};
+use crate::output;
+
+/// Shows a running creel at a glance
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    dir: DirArg,
+    /// Prints everything, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let status: Status = admin::ask(&args.dir.path()?, &Request::Status)?;
+    if args.json { output::print_json(&status) } else { output::print(&describe(&status)) }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(status: &Status) -> String {
+    let mut text = format!("creel {}, process {}, {}\n", status.version, status.pid, status.http);
+    if status.nodes.is_empty() {
+        return text;
+    }
+    let heading = ["NODE", "MEMORY", "VCORES", "CONTAINERS", "PUSHED", "SERVED"].map(String::from);
+    let nodes = status.nodes.iter().map(|node| row(&node.id, node.totals));
+    let sum = (status.nodes.len() > 1).then(|| row("all", status.totals));
+    text += "\n";
+    text += &output::table([heading].into_iter().chain(nodes).chain(sum));
+    for node in &status.nodes {
+        text.extend(node.warnings.iter().map(|warning| format!("{}: {warning}\n", node.id)));
+    }
+    text
+}
+
+fn row(name: &str, totals: Totals) -> [String; 6] {
+    [
+        name.to_owned(),
+        ByteSize::mb(totals.memory_mb).to_string(),
+        totals.vcores.to_string(),
+        totals.containers_running.to_string(),
+        ByteSize(totals.shuffle_pushed_bytes).to_string(),
+        ByteSize(totals.shuffle_served_bytes).to_string(),
+    ]
+}

@@ -1,0 +1,134 @@
+//! The daemon's Unix socket: one JSON request and one JSON reply on each connection.
+
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::state_dir::{SocketPath, StateDir, Tenant};
+
+const MAX_REQUEST_BYTES: u64 = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(60);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "snake_case")]
+pub enum Request {
+    Status,
+}
+
+type Reply = Result<Value, String>;
+
+/// Answers one request.
+pub struct Responder(oneshot::Sender<Reply>);
+
+impl Responder {
+    pub fn send(self, reply: Result<Value>) {
+        // The caller may have given up.
+        let _ = self.0.send(reply.map_err(|error| format!("{error:#}")));
+    }
+}
+
+/// The daemon's end. Dropping it removes the socket.
+pub struct Server {
+    path: SocketPath,
+    requests: mpsc::Receiver<(Request, Responder)>,
+    _acceptor: AbortOnDropHandle<()>,
+}
+
+impl Server {
+    pub fn listen(dir: &StateDir) -> Result<Self> {
+        let listen = || {
+            let path = SocketPath::of(dir.tenant, &dir.path)?;
+            // The folder is ours, so a socket in it is a dead daemon's.
+            let _ = std::fs::remove_file(path.as_path());
+            let listener = UnixListener::bind(path.as_path())?;
+            std::fs::set_permissions(path.as_path(), PermissionsExt::from_mode(0o600))?;
+            io::Result::Ok((path, listener))
+        };
+        let (path, listener) =
+            listen().with_context(|| format!("cannot make a socket in {}", dir.path.display()))?;
+        let (sender, requests) = mpsc::channel(1);
+        let _acceptor = AbortOnDropHandle::new(tokio::spawn(accept(listener, sender)));
+        Ok(Self { path, requests, _acceptor })
+    }
+
+    pub async fn next(&mut self) -> Option<(Request, Responder)> {
+        self.requests.recv().await
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(self.path.as_path());
+    }
+}
+
+async fn accept(listener: UnixListener, requests: mpsc::Sender<(Request, Responder)>) {
+    let own_uid = rustix::process::geteuid().as_raw();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        if stream.peer_cred().is_ok_and(|peer| [0, own_uid].contains(&peer.uid())) {
+            tokio::spawn(tokio::time::timeout(PATIENCE, converse(stream, requests.clone())));
+        }
+    }
+}
+
+async fn converse(
+    mut stream: UnixStream,
+    requests: mpsc::Sender<(Request, Responder)>,
+) -> Result<()> {
+    let mut request = Vec::new();
+    (&mut stream).take(MAX_REQUEST_BYTES).read_to_end(&mut request).await?;
+    let reply: Reply = match serde_json::from_slice(&request) {
+        Ok(request) => {
+            let (responder, reply) = oneshot::channel();
+            requests.send((request, Responder(responder))).await.ok().context("stopping")?;
+            reply.await?
+        }
+        Err(error) => Err(format!("the running creel does not know this request: {error}")),
+    };
+    Ok(stream.write_all(&serde_json::to_vec(&reply)?).await?)
+}
+
+/// Asks the daemon in `dir`: the node if there is one, else the master.
+pub fn ask<T: DeserializeOwned>(dir: &Path, request: &Request) -> Result<T> {
+    let name = dir.display();
+    let connect =
+        |tenant| std::os::unix::net::UnixStream::connect(SocketPath::of(tenant, dir)?.as_path());
+    let is_absent = |error: &io::Error| {
+        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+    };
+    let connected = connect(Tenant::Node)
+        .or_else(|error| if is_absent(&error) { connect(Tenant::Master) } else { Err(error) });
+    let mut stream = match connected {
+        Ok(stream) => stream,
+        Err(error) if is_absent(&error) => {
+            bail!("no creel is running in {name}; start one, or name its folder with --dir")
+        }
+        Err(error) => bail!("cannot reach the creel in {name} as this user: {error}"),
+    };
+    let mut exchange = || -> Result<Reply> {
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.write_all(&serde_json::to_vec(request)?)?;
+        stream.shutdown(Shutdown::Write)?;
+        let mut reply = Vec::new();
+        stream.read_to_end(&mut reply)?;
+        Ok(serde_json::from_slice(&reply)?)
+    };
+    let reply = exchange().with_context(|| format!("the creel in {name} did not answer"))?;
+    Ok(serde_json::from_value(reply.map_err(|refusal| anyhow!(refusal))?)?)
+}

@@ -1,0 +1,94 @@
+//! The folder in which a daemon keeps its state, and through which commands find it.
+
+use std::fs::{self, File, TryLockError};
+use std::os::fd::AsRawFd;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct DirArg {
+    /// creel's own folder [default: /var/lib/creel for root, else ~/.local/state/creel]
+    #[arg(long, env = "CREEL_DIR", value_name = "DIR", hide_env_values = true)]
+    dir: Option<std::ffi::OsString>,
+}
+
+impl DirArg {
+    pub fn path(&self) -> Result<PathBuf> {
+        let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+        if let Some(dir) = self.dir.as_ref().filter(|dir| !dir.is_empty()) {
+            return Ok(path::absolute(dir)?);
+        }
+        if rustix::process::geteuid().is_root() {
+            return Ok("/var/lib/creel".into());
+        }
+        let state = variable("XDG_STATE_HOME").or(variable("HOME").map(|h| h.join(".local/state")));
+        Ok(state.context("HOME is not set, so name creel's folder with --dir")?.join("creel"))
+    }
+}
+
+/// A node and a master may share a folder, so each has its own lock and socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenant {
+    /// `creel node` or `creel up`.
+    Node,
+    Master,
+}
+
+impl Tenant {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Master => "master",
+        }
+    }
+}
+
+/// The path of a tenant's admin socket. It goes through an open descriptor, because a socket's
+/// path is limited to 107 bytes and a folder's is not.
+pub struct SocketPath {
+    _folder: File,
+    path: PathBuf,
+}
+
+impl SocketPath {
+    pub fn of(tenant: Tenant, dir: &Path) -> std::io::Result<Self> {
+        let folder = File::open(dir)?;
+        let path = format!("/proc/self/fd/{}/{}.sock", folder.as_raw_fd(), tenant.name()).into();
+        Ok(Self { _folder: folder, path })
+    }
+
+    pub fn as_path(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// A folder that no other daemon of the same kind uses while this value lives.
+pub struct StateDir {
+    pub path: PathBuf,
+    pub tenant: Tenant,
+    _lock: File,
+}
+
+impl StateDir {
+    pub fn claim(path: PathBuf, tenant: Tenant) -> Result<Self> {
+        let name = path.display();
+        let lock = fs::create_dir_all(&path)
+            .and_then(|()| open_lock(&path.join(format!("{}.lock", tenant.name()))))
+            .with_context(|| format!("cannot write to {name}; choose another folder with --dir"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, tenant, _lock: lock }),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another creel is running in {name}; stop it, or choose a folder with --dir")
+            }
+            Err(TryLockError::Error(error)) => bail!("cannot lock {name}: {error}"),
+        }
+    }
+}
+
+/// Root opens this in a folder that the daemon's user can write, so no link is followed.
+fn open_lock(path: &Path) -> std::io::Result<File> {
+    use rustix::fs::{Mode, OFlags};
+    let flags = OFlags::RDONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::from_raw_mode(0o644))?.into())
+}

@@ -1,0 +1,37 @@
+//! `container-executor.cfg`: `key=value` lines, `#` comments and `[sections]`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::Assignment;
+
+pub(super) fn parse(text: &str, path: &Path) -> Result<Vec<Assignment>> {
+    let mut assignments = Vec::new();
+    let mut section = None;
+    for (indented, number) in text.lines().zip(1..) {
+        let line = indented.split('#').next().unwrap_or_default().trim();
+        if line.is_empty() {
+            continue;
+        }
+        if let Some(name) = line.strip_prefix('[').and_then(|line| line.strip_suffix(']')) {
+            section = Some(name.trim());
+            continue;
+        }
+        // A section holds only the indented lines after it.
+        if !indented.starts_with([' ', '\t']) {
+            section = None;
+        }
+        let (key, value) = line
+            .split_once('=')
+            .with_context(|| format!("{}:{number}: expected key=value", path.display()))?;
+        let key = match section {
+            Some(section) => format!("{section}.{}", key.trim()),
+            None => key.trim().to_owned(),
+        };
+        if !value.is_empty() {
+            assignments.push(Assignment::plain(key, value.trim().to_owned(), path, number));
+        }
+    }
+    Ok(assignments)
+}

@@ -1,0 +1,96 @@
+//! Hadoop's `*-site.xml`, read as its `Configuration` class reads it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use roxmltree::{Document, Node, ParsingOptions};
+
+use super::{Assignment, source, text};
+
+const MAX_INCLUDES: usize = 256;
+
+pub(super) fn read(path: &Path) -> Result<Vec<Assignment>> {
+    let conf_dir = path.parent().unwrap_or(Path::new("")).to_owned();
+    let mut reader = Reader { conf_dir, open: Vec::new(), includes: 0, assignments: Vec::new() };
+    reader.read(path)?;
+    Ok(reader.assignments)
+}
+
+struct Reader {
+    conf_dir: PathBuf,
+    /// The chain of files that led to the one being read.
+    open: Vec<PathBuf>,
+    includes: usize,
+    assignments: Vec<Assignment>,
+}
+
+impl Reader {
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let text = text::read(path)?;
+        let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
+        let document = Document::parse_with_options(&text, options).map_err(|error| {
+            let line = match error {
+                roxmltree::Error::UnclosedRootNode | roxmltree::Error::UnexpectedEndOfStream => {
+                    text.lines().count()
+                }
+                _ => error.pos().row as usize,
+            };
+            anyhow!("{}:{line}: this is not well-formed XML: {error}", path.display())
+        })?;
+        let line_ends: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
+        self.open.push(path.canonicalize()?);
+        // Hadoop looks at local names alone, at any depth.
+        let mut pending = vec![document.root_element()];
+        while let Some(element) = pending.pop() {
+            let line = line_ends.partition_point(|end| *end < element.range().start) + 1;
+            let at = || format!("{}:{line}", path.display());
+            let parent = match element.tag_name().name() {
+                "property" => {
+                    self.assignments.extend(property(element, path, line));
+                    None
+                }
+                "include" => self.include(element).with_context(at)?,
+                _ => Some(element),
+            };
+            pending.extend(parent.iter().flat_map(Node::children).filter(Node::is_element).rev());
+        }
+        self.open.pop();
+        Ok(())
+    }
+
+    /// Reads the included file, or returns the fallback that stands in for it.
+    fn include<'a>(&mut self, element: Node<'a, 'a>) -> Result<Option<Node<'a, 'a>>> {
+        let Some(href) = element.attribute("href") else { return Ok(None) };
+        let path = href.strip_prefix("file://").or(href.strip_prefix("file:")).unwrap_or(href);
+        ensure!(!path.contains("://"), "only local files can be included, not {href}");
+        // Even in a nested include, a relative name starts at the settings folder.
+        let file = self.conf_dir.join(path);
+        if !file.exists() {
+            let absent = || format!("{} does not exist, and has no fallback", file.display());
+            return child(element, "fallback").with_context(absent).map(Some);
+        }
+        ensure!(!self.open.contains(&file.canonicalize()?), "{href} includes itself");
+        self.includes += 1;
+        ensure!(self.includes <= MAX_INCLUDES, "there are more than {MAX_INCLUDES} includes");
+        self.read(&file).map(|()| None)
+    }
+}
+
+fn child<'a>(element: Node<'a, 'a>, name: &str) -> Option<Node<'a, 'a>> {
+    element.children().rfind(|child| child.tag_name().name() == name)
+}
+
+fn property(element: Node, path: &Path, line: usize) -> Option<Assignment> {
+    let field = |name: &str| {
+        let text = child(element, name).map(|field| {
+            field.descendants().filter(Node::is_text).filter_map(|n| n.text()).collect::<String>()
+        });
+        text.filter(|text| !text.is_empty()).or_else(|| element.attribute(name).map(str::to_owned))
+    };
+    Some(Assignment {
+        key: field("name")?.trim().to_owned(),
+        value: field("value"),
+        is_final: field("final").is_some_and(|text| text == "true"),
+        source: source(path, line),
+    })
+}

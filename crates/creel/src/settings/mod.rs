@@ -1,0 +1,164 @@
+//! Reads the files that operators already have into one `Settings`.
+
+mod executor_cfg;
+mod hadoop_xml;
+mod properties;
+mod shell;
+mod text;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use creel_model::Settings;
+use creel_model::settings::{Source, keys};
+
+/// In the order of loading: a later file wins. The executor's file repeats some of YARN's keys
+/// for its own checks, so it must not override them.
+const FILES: [&str; 8] = [
+    "hadoop-env.sh",
+    "yarn-env.sh",
+    "container-executor.cfg",
+    "core-site.xml",
+    "yarn-site.xml",
+    "hdfs-site.xml",
+    "mapred-site.xml",
+    "celeborn-defaults.conf",
+];
+
+/// Where a daemon's settings come from. They are read again on a reload.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Sources {
+    /// A folder of Hadoop and Celeborn settings, or one such file. May repeat; the later wins
+    #[arg(long, value_name = "DIR")]
+    pub conf: Vec<PathBuf>,
+    /// Sets one key, over every file
+    #[arg(short = 'D', value_name = "KEY=VALUE", value_parser = definition)]
+    pub definitions: Vec<(String, String)>,
+}
+
+fn definition(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.into())),
+        _ => Err("write it as key=value".into()),
+    }
+}
+
+/// One `key = value` in a file.
+#[derive(Debug, PartialEq)]
+struct Assignment {
+    key: String,
+    /// A property of Hadoop's without a value changes nothing, but can still be final.
+    value: Option<String>,
+    is_final: bool,
+    source: Source,
+}
+
+impl Assignment {
+    fn plain(key: String, value: String, path: &Path, line: usize) -> Self {
+        Self { key, value: Some(value), is_final: false, source: source(path, line) }
+    }
+}
+
+fn source(path: &Path, line: usize) -> Source {
+    Source::File { path: path.display().to_string(), line: line.try_into().unwrap_or(u32::MAX) }
+}
+
+impl Sources {
+    /// `state_dir` holds the logs when Hadoop's variables name no place for them.
+    pub fn load(&self, state_dir: &Path) -> Result<Settings> {
+        let mut settings = Settings::default();
+        let mut environment = own_environment();
+        let mut finals = BTreeSet::new();
+        if let Some(folder) = self.conf.iter().rfind(|path| path.is_dir()) {
+            let folder = path::absolute(folder)?.display().to_string();
+            environment.insert("HADOOP_CONF_DIR".into(), folder);
+        }
+        for file in self.files()? {
+            let assignments = match file.extension().and_then(|extension| extension.to_str()) {
+                Some("sh") => {
+                    environment = shell::source(&file, &environment)?;
+                    continue;
+                }
+                Some("xml") => hadoop_xml::read(&file)?,
+                Some("cfg") => executor_cfg::parse(&text::read(&file)?, &file)?,
+                _ => properties::parse(&text::read(&file)?, &file)?,
+            };
+            apply(assignments, &mut settings, &mut finals);
+        }
+        for (key, value) in &self.definitions {
+            settings.set(key, value, Source::CommandLine);
+        }
+        for (name, value) in system_properties(&environment, state_dir) {
+            settings.set_property(&name, value);
+        }
+        settings.set_environment(environment);
+        Ok(settings)
+    }
+
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for path in &self.conf {
+            let metadata = path.metadata().with_context(|| format!("--conf {}", path.display()))?;
+            if !metadata.is_dir() {
+                files.push(path.clone());
+                continue;
+            }
+            for file in FILES.map(|name| path.join(name)) {
+                // A dangling link or an unreadable folder must not pass for an absent file.
+                match file.symlink_metadata() {
+                    Ok(_) => files.push(file),
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                    Err(error) => bail!("cannot read {}: {error}", file.display()),
+                }
+            }
+        }
+        Ok(files)
+    }
+}
+
+fn apply(assignments: Vec<Assignment>, settings: &mut Settings, finals: &mut BTreeSet<String>) {
+    for Assignment { key, value, is_final, source } in assignments {
+        let key = keys::current_name(&key);
+        if let Some(value) = value.filter(|_| !finals.contains(key)) {
+            settings.set(key, value, source);
+        }
+        if is_final {
+            finals.insert(key.to_owned());
+        }
+    }
+}
+
+fn own_environment() -> BTreeMap<String, String> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
+}
+
+/// The Java properties that Hadoop's scripts would give a NodeManager, for `${…}` to refer to.
+fn system_properties(
+    environment: &BTreeMap<String, String>,
+    state_dir: &Path,
+) -> BTreeMap<String, String> {
+    let variable = |name: &str| environment.get(name).filter(|value| !value.is_empty()).cloned();
+    let logs = variable("YARN_LOG_DIR")
+        .or_else(|| variable("HADOOP_LOG_DIR"))
+        .or_else(|| Some(variable("HADOOP_HOME")? + "/logs"))
+        .unwrap_or_else(|| state_dir.join("logs").display().to_string());
+    let standard = [
+        ("user.name", Some(crate::daemon::own_user_name())),
+        ("user.home", variable("HOME")),
+        ("java.io.tmpdir", Some("/tmp".into())),
+        ("hadoop.home.dir", variable("HADOOP_HOME")),
+        ("yarn.home.dir", variable("HADOOP_YARN_HOME").or_else(|| variable("HADOOP_HOME"))),
+        ("hadoop.log.dir", Some(logs.clone())),
+        ("yarn.log.dir", Some(logs)),
+    ];
+    let mut properties: BTreeMap<_, _> =
+        standard.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+    for options in ["HADOOP_OPTS", "YARN_OPTS", "YARN_NODEMANAGER_OPTS"].map(variable) {
+        let words = options.iter().flat_map(|options| options.split_whitespace());
+        properties.extend(words.filter_map(|word| definition(word.strip_prefix("-D")?).ok()));
+    }
+    properties
+}

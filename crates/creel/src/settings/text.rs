@@ -1,0 +1,42 @@
+//! A settings file's bytes as text.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use creel_model::ByteSize;
+use encoding_rs::{Encoding, UTF_8};
+
+const MAX_FILE: ByteSize = ByteSize::mb(16);
+
+/// UTF-8, unless a byte-order mark or an XML declaration says otherwise.
+pub fn read(path: &Path) -> Result<String> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE.0 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() <= MAX_FILE.as_usize(), "{name} is larger than {MAX_FILE}");
+
+    let declared = match declared_encoding(&bytes) {
+        Some(label) => Encoding::for_label(label.as_bytes())
+            .with_context(|| format!("{name}:1: the encoding {label:?} is unknown"))?,
+        None => UTF_8,
+    };
+    let (text, encoding, _) = declared.decode(&bytes);
+    // Java reads on past bad bytes in a comment, and so do operators' eyes.
+    let is_comment = |line: &str| line.trim_start().starts_with(['#', '!']);
+    let is_damaged = |line: &str| line.contains(['\u{FFFD}', '\0']) && !is_comment(line);
+    if let Some(index) = text.lines().position(is_damaged) {
+        let (line, encoding) = (index + 1, encoding.name());
+        anyhow::bail!("{name}:{line}: this line is not {encoding}; save the file as UTF-8");
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn declared_encoding(bytes: &[u8]) -> Option<&str> {
+    let declaration = bytes.strip_prefix(b"<?xml")?.split(|byte| *byte == b'>').next()?;
+    let (_, rest) = str::from_utf8(declaration).ok()?.split_once("encoding")?;
+    rest.split(['"', '\'']).nth(1)
+}

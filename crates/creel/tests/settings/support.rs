@@ -1,0 +1,64 @@
+//! Each key is honoured, ignored or refused.
+
+use creel_testkit::Scratch;
+
+use crate::{Checked, check};
+
+fn check_keys(definitions: &[&str]) -> Checked {
+    check(&Scratch::new(), definitions)
+}
+
+#[test]
+fn a_near_miss_is_ignored_with_a_suggestion() {
+    let checked = check_keys(&["-Dyarn.nodemanger.bind_host=x", "-Dcreel.log.level=warn"]);
+    assert_eq!(checked.setting("creel.log.level")["support"], "honoured");
+    let typo = checked.setting("yarn.nodemanger.bind_host");
+    assert_eq!(typo["support"], "ignored");
+    assert_eq!(typo["note"], "did you mean yarn.nodemanager.bind-host?");
+}
+
+#[test]
+fn a_value_of_the_wrong_kind_is_refused() {
+    let checked = check_keys(&["-Dyarn.nodemanager.address=host:http"]);
+    assert!(!checked.0.status.success());
+    assert_eq!(checked.setting("yarn.nodemanager.address")["support"], "refused");
+}
+
+#[test]
+fn missing_security_is_refused_only_for_a_role_that_is_on() {
+    for (key, value, concerned, other) in [
+        ("hadoop.security.authentication", "Kerberos", "containers", "shuffle"),
+        ("hadoop.rpc.protection", "privacy", "containers", "shuffle"),
+        ("yarn.nodemanager.runtime.linux.type", "docker", "containers", "shuffle"),
+        ("celeborn.ssl.data.enabled", "true", "shuffle", "containers"),
+        ("celeborn.ssl.enabled", "true", "shuffle", "containers"),
+    ] {
+        let definition = format!("-D{key}={value}");
+        let on = check_keys(&[&definition, "--roles", concerned]);
+        assert!(!on.0.status.success(), "{key}");
+        assert_eq!(on.setting(key)["support"], "refused", "{key}");
+        let off = check_keys(&[&definition, "--roles", other]);
+        assert_eq!(off.setting(key)["support"], "ignored", "{key}");
+    }
+}
+
+#[test]
+fn features_that_creel_lacks_are_named() {
+    for (key, value, feature) in [
+        ("yarn.nodemanager.runtime.linux.allowed-runtimes", "default,docker", "Docker"),
+        ("yarn.nodemanager.opportunistic-containers-max-queue-length", "10", "opportunistic"),
+        ("fs.defaultFS", "s3a://bucket", "file system"),
+        ("yarn.log-aggregation.file-formats", "IFile,TFile", "log format"),
+    ] {
+        let setting = check_keys(&[&format!("-D{key}={value}")]).setting(key);
+        assert_eq!(setting["support"], "ignored", "{key}");
+        assert!(setting["note"].as_str().unwrap().contains(feature), "{setting}");
+    }
+}
+
+#[test]
+fn secrets_are_hidden_also_where_a_reference_copies_them() {
+    let checked = check_keys(&["-Dfs.s3a.secret.key=hunter22", "-Durl=u:${fs.s3a.secret.key}@h"]);
+    assert_eq!(checked.setting("url")["value"], "u:<hidden>@h");
+    assert!(!String::from_utf8_lossy(&checked.0.stdout).contains("hunter22"));
+}
