@@ -1,1 +1,107 @@
-//! The shuffle master.
+//! The shuffle master. It hands out slots, and tells workers which shuffles have ended.
+//!
+//! `cluster` decides, without I/O. `service` drives it, and answers only once `journal` has synced
+//! what a decision changed: workers delete every shuffle that their master does not know.
+
+mod applications;
+mod cluster;
+mod config;
+mod estimate;
+mod journal;
+mod placement;
+mod policy;
+mod quota;
+mod service;
+mod slots;
+mod status;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use creel_model::Events;
+use creel_wire::celeborn::control::{MASTER_ENDPOINT, MASTER_INTERNAL_ENDPOINT};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use config::MasterConfig;
+pub use journal::JournalError;
+pub use status::{DiskSummary, MasterStatus, WorkerSummary};
+
+use crate::control::{Authenticator, RpcServer};
+use cluster::Cluster;
+use journal::Journal;
+use service::Service;
+
+#[derive(Debug, thiserror::Error)]
+pub enum MasterError {
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error("cannot serve the shuffle master's port: {0}")]
+    Listen(#[from] io::Error),
+}
+
+pub struct Master {
+    address: SocketAddr,
+    service: Arc<Service>,
+    servers: Vec<RpcServer>,
+    clock: AbortOnDropHandle<()>,
+}
+
+impl Master {
+    /// Recovers from `state_folder` and serves. `internal_listener` goes with [`MasterConfig::internal_port`].
+    pub fn start(
+        config: MasterConfig,
+        state_folder: &Path,
+        listener: TcpListener,
+        internal_listener: Option<TcpListener>,
+        events: Events,
+    ) -> Result<Self, MasterError> {
+        let address = listener.local_addr()?;
+        let (authenticate, topology) = (config.authenticate, config.topology.clone());
+        let recovered = journal::recover(state_folder)?;
+        let cluster = Cluster::new(config, recovered, events, fastrand::Rng::new(), Instant::now());
+        let journal = Journal::start(state_folder, &cluster.snapshot())?;
+        let service = Arc::new(Service::new(cluster, journal, topology));
+
+        let authenticator = authenticate.then(|| Authenticator::new(service.clone()));
+        let mut servers = vec![RpcServer::start(
+            MASTER_ENDPOINT,
+            service.clone(),
+            authenticator,
+            listener,
+            Vec::new(),
+        )?];
+        if let Some(listener) = internal_listener {
+            servers.push(RpcServer::start(
+                MASTER_INTERNAL_ENDPOINT,
+                service.clone(),
+                None,
+                listener,
+                Vec::new(),
+            )?);
+        }
+        let clock = AbortOnDropHandle::new(tokio::spawn(service.clone().keep_time()));
+        Ok(Self { address, service, servers, clock })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn status(&self) -> MasterStatus {
+        self.service.status()
+    }
+
+    /// Answers the requests in progress, and stops.
+    pub async fn shutdown(&self) {
+        self.clock.abort();
+        for server in &self.servers {
+            server.park().await;
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Reads whole frames from a control connection, within bounds of memory and time.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use creel_wire::celeborn::data::{Frame, Head};
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
+
+/// Frames up to this size draw on no budget, so heartbeats never wait behind large frames.
+pub(super) const SMALL_FRAME_BYTES: usize = 64 << 10;
+/// Room for a commit that names the attempts of several million maps.
+pub(super) const MAX_FRAME_BYTES: usize = 64 << 20;
+/// How long a frame may take to arrive or to leave, once it has begun.
+pub(super) const FRAME_TIMEOUT: Duration = Duration::from_secs(60);
+const READ_BYTES: usize = 8 << 10;
+
+/// The memory that a large frame holds until it is answered.
+pub(super) type Charge = Option<OwnedSemaphorePermit>;
+
+pub(super) struct FrameReader {
+    buffer: BytesMut,
+    budget: Arc<Semaphore>,
+    /// The size of the large frame that is arriving.
+    large_frame: Option<u32>,
+    charge: Charge,
+    deadline: Option<Instant>,
+}
+
+impl FrameReader {
+    /// `budget` counts bytes, and has at least [`MAX_FRAME_BYTES`].
+    pub fn new(budget: Arc<Semaphore>) -> Self {
+        Self { buffer: BytesMut::new(), budget, large_frame: None, charge: None, deadline: None }
+    }
+
+    pub fn is_between_frames(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
+    /// The next frame, if all of it has arrived.
+    pub fn take(&mut self, max_bytes: usize) -> io::Result<Option<(Frame, Charge)>> {
+        if let Some(frame) = Frame::decode(&mut self.buffer, max_bytes).map_err(io::Error::other)? {
+            // A fresh buffer, so that an idle connection does not keep its largest frame's memory.
+            self.buffer = self.buffer[..].into();
+            (self.large_frame, self.deadline) = (None, None);
+            return Ok(Some((frame, self.charge.take())));
+        }
+        match Head::decode(&self.buffer).map_err(io::Error::other)? {
+            Some(head) if head.body_bytes > SMALL_FRAME_BYTES => {
+                self.large_frame = head.body_bytes.try_into().ok()
+            }
+            None if self.buffer.len() > SMALL_FRAME_BYTES => {
+                return Err(io::Error::other("a frame's header is too long for a control port"));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Reads once, and gives false if the peer has closed. It loses nothing when cancelled.
+    pub async fn fill(&mut self, stream: &TcpStream) -> io::Result<bool> {
+        if self.buffer.is_empty() {
+            return self.read(stream).await;
+        }
+        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + FRAME_TIMEOUT);
+        let stalled = |_| io::Error::new(io::ErrorKind::TimedOut, "a frame stalled half-way");
+        timeout_at(deadline, self.read(stream)).await.map_err(stalled)?
+    }
+
+    async fn read(&mut self, stream: &TcpStream) -> io::Result<bool> {
+        if let (Some(bytes), None) = (self.large_frame, &self.charge) {
+            self.charge = self.budget.clone().acquire_many_owned(bytes).await.ok();
+        }
+        loop {
+            stream.readable().await?;
+            self.buffer.reserve(READ_BYTES);
+            match stream.try_read_buf(&mut self.buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                read => return Ok(read? > 0),
+            }
+        }
+    }
+}

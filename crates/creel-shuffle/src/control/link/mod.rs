@@ -1,0 +1,140 @@
+//! A worker's place in the cluster: its RPC port, its heartbeats, and its way out.
+
+mod config;
+mod heartbeat;
+mod lifecycle;
+mod service;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use creel_model::Events;
+use creel_wire::celeborn::control::{WORKER_ENDPOINT, WorkerAddress, WorkerEvent, WorkerState};
+use serde::Serialize;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use config::LinkConfig;
+pub use service::{WorkerReport, WorkerService};
+
+use super::{MasterClient, ParkedConnection, RpcServer};
+use heartbeat::Heartbeat;
+use lifecycle::Lifecycle;
+use service::WorkerEndpoint;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LinkStatus {
+    pub worker: String,
+    pub state: &'static str,
+    /// The master that answered the last heartbeat, unless that failed.
+    pub master: Option<String>,
+    /// Why the last heartbeat failed.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Contact {
+    /// The master that answered, or why none did.
+    last: Option<Result<String, String>>,
+    /// The state of which the master has been told.
+    reported: Option<WorkerState>,
+}
+
+/// Dropping it stops the link without a word to the master, as a crash would.
+pub struct WorkerLink {
+    address: WorkerAddress,
+    server: RpcServer,
+    lifecycle: watch::Sender<Lifecycle>,
+    contact: watch::Receiver<Contact>,
+    tasks: [AbortOnDropHandle<()>; 2],
+}
+
+impl WorkerLink {
+    /// Serves at once, and keeps trying to register for as long as it runs: what a worker holds
+    /// stays readable while no master is up.
+    pub fn start<S: WorkerService>(
+        config: LinkConfig,
+        address: WorkerAddress,
+        masters: &MasterClient,
+        service: Arc<S>,
+        listener: TcpListener,
+        adopted: Vec<ParkedConnection>,
+        events: Events,
+    ) -> io::Result<Self> {
+        let endpoint = Arc::new(WorkerEndpoint(service.clone()));
+        let server = RpcServer::start(
+            WORKER_ENDPOINT,
+            endpoint,
+            masters.authenticator(),
+            listener,
+            adopted,
+        )?;
+        let lifecycle = watch::Sender::new(Lifecycle::new(config.deadlines, events.clone()));
+        let (contact_sender, contact) = watch::channel(Contact::default());
+        let following = lifecycle::follow(lifecycle.clone(), service.clone());
+        let heartbeat = Heartbeat {
+            config,
+            address: address.clone(),
+            leader: masters.leader(),
+            secrets: masters.secrets(),
+            service,
+            lifecycle: lifecycle.clone(),
+            contact: contact_sender,
+            events,
+        };
+        let tasks =
+            [tokio::spawn(heartbeat.run()), tokio::spawn(following)].map(AbortOnDropHandle::new);
+        Ok(Self { address, server, lifecycle, contact, tasks })
+    }
+
+    pub fn status(&self) -> LinkStatus {
+        let last = self.contact.borrow().last.clone();
+        LinkStatus {
+            worker: self.address.to_string(),
+            state: lifecycle::describe(self.lifecycle.borrow().state()),
+            master: last.clone().and_then(Result::ok),
+            problem: last.and_then(Result::err),
+        }
+    }
+
+    /// Waits until a master knows this worker.
+    pub async fn registered(&self) {
+        let _ = self.contact.clone().wait_for(|contact| contact.reported.is_some()).await;
+    }
+
+    /// Takes no new data, and serves on until the last shuffle ends or the deadline passes.
+    pub fn decommission(&self) {
+        self.order(WorkerEvent::Decommission);
+    }
+
+    /// Waits until a decommission, or a master's order to stop, has run its course.
+    pub async fn finished(&self) {
+        let _ = self
+            .lifecycle
+            .subscribe()
+            .wait_for(|lifecycle| lifecycle.state() == WorkerState::Exit)
+            .await;
+    }
+
+    /// Tells the master that this worker and its data are gone, and stops.
+    pub async fn leave(&self) {
+        self.order(WorkerEvent::Immediately);
+        let mut contact = self.contact.clone();
+        let told = contact.wait_for(|contact| contact.reported == Some(WorkerState::Exit));
+        drop(tokio::time::timeout(heartbeat::FAREWELL_TIMEOUT, told).await);
+        self.park().await;
+    }
+
+    /// Stops for a planned restart. The master is told nothing, so applications keep using this worker.
+    pub async fn park(&self) -> Vec<ParkedConnection> {
+        self.tasks.iter().for_each(AbortOnDropHandle::abort);
+        self.server.park().await
+    }
+
+    fn order(&self, event: WorkerEvent) {
+        self.lifecycle.send_if_modified(|lifecycle| {
+            lifecycle.handle_event(event, "its operator asked", std::time::Instant::now())
+        });
+    }
+}

@@ -1,0 +1,78 @@
+//! The applications that have something to remember, and their shuffles.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Instant;
+
+use creel_wire::celeborn::data::ShuffleKey;
+
+use super::journal::Change;
+
+const MAX_APPLICATIONS: usize = 100_000;
+const MAX_SHUFFLES_EACH: usize = 100_000;
+
+#[derive(Debug)]
+pub(super) struct Application {
+    pub last_heard: Instant,
+    pub shuffles: BTreeSet<i32>,
+    pub secret: Option<String>,
+    pub accepts_interrupts: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Applications {
+    pub by_id: HashMap<String, Application>,
+}
+
+impl Applications {
+    /// Makes the application if it is new, and takes the call as a sign of life.
+    pub fn touch(&mut self, id: &str, now: Instant) -> &mut Application {
+        let new = || Application {
+            last_heard: now,
+            shuffles: BTreeSet::new(),
+            secret: None,
+            accepts_interrupts: false,
+        };
+        let application = self.by_id.entry(id.to_owned()).or_insert_with(new);
+        application.last_heard = now;
+        application
+    }
+
+    /// Says why not, if the application cannot be remembered with this many more shuffles.
+    pub fn check_room(&self, id: &str, more_shuffles: usize) -> Result<(), String> {
+        ShuffleKey::new(id, 0).map_err(|error| error.to_string())?;
+        let known = self.by_id.get(id);
+        if known.is_none() && self.by_id.len() >= MAX_APPLICATIONS {
+            return Err(format!("the master already has {MAX_APPLICATIONS} applications"));
+        }
+        if known.map_or(0, |application| application.shuffles.len()) + more_shuffles
+            > MAX_SHUFFLES_EACH
+        {
+            return Err(format!("an application may have {MAX_SHUFFLES_EACH} shuffles at once"));
+        }
+        Ok(())
+    }
+
+    pub fn has(&self, key: &ShuffleKey) -> bool {
+        let application = self.by_id.get(key.application());
+        application
+            .is_some_and(|application| application.shuffles.contains(&key.shuffle().cast_signed()))
+    }
+
+    pub fn snapshot(&self) -> impl Iterator<Item = Change> {
+        self.by_id.iter().flat_map(|(id, application)| {
+            let shuffles = application.shuffles.iter().copied().collect();
+            [
+                Some(Change::ShufflesAdded { application: id.clone(), shuffles }),
+                application
+                    .secret
+                    .clone()
+                    .map(|secret| Change::SecretSet { application: id.clone(), secret }),
+                application
+                    .accepts_interrupts
+                    .then(|| Change::InterruptsAccepted { application: id.clone() }),
+            ]
+            .into_iter()
+            .flatten()
+        })
+    }
+}

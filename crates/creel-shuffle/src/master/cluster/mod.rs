@@ -1,0 +1,255 @@
+//! The master's decisions. A message and the time go in; a reply and changes for the journal come out.
+
+mod from_applications;
+mod from_workers;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use creel_model::Events;
+use creel_model::events::master::MasterEvent;
+use creel_wire::celeborn::control::WorkerAddress;
+use fastrand::Rng;
+
+use super::applications::Applications;
+use super::estimate::Estimate;
+use super::journal::{Change, Recovered};
+use super::quota::Accounts;
+use super::workers::{self, Exclusion, Worker, Workers};
+use super::{DiskSummary, MasterConfig, MasterStatus, WorkerSummary};
+
+/// Ticks further apart than this mean that the master itself was frozen, and heard nobody.
+const MAX_TICK_GAP: Duration = Duration::from_secs(10);
+
+/// For a while after a start without a complete journal, the master trusts what workers hold.
+struct Amnesia {
+    until: Instant,
+    /// The workers whose shuffles it has taken over.
+    surveyed: HashSet<WorkerAddress>,
+    /// The workers that it has seen leave.
+    departed: HashSet<WorkerAddress>,
+}
+
+pub(super) struct Cluster {
+    config: MasterConfig,
+    workers: Workers,
+    applications: Applications,
+    estimate: Estimate,
+    accounts: Accounts,
+    accounts_due: Instant,
+    /// Applications that are told to stop, with the reason.
+    interrupted: HashMap<String, String>,
+    amnesia: Option<Amnesia>,
+    unsaved: Vec<Change>,
+    last_tick: Instant,
+    events: Events,
+    rng: Rng,
+}
+
+impl Cluster {
+    pub fn new(
+        config: MasterConfig,
+        recovered: Recovered,
+        events: Events,
+        rng: Rng,
+        now: Instant,
+    ) -> Self {
+        let amnesia = || Amnesia {
+            until: now + config.application_timeout.max(config.worker_timeout),
+            surveyed: HashSet::new(),
+            departed: HashSet::new(),
+        };
+        let mut cluster = Self {
+            workers: Workers::new(),
+            applications: Applications::default(),
+            estimate: Estimate::new(config.estimate, now),
+            accounts: Accounts::default(),
+            accounts_due: now,
+            interrupted: HashMap::new(),
+            amnesia: (!recovered.complete).then(amnesia),
+            unsaved: Vec::new(),
+            last_tick: now,
+            config,
+            events,
+            rng,
+        };
+        recovered.changes.iter().for_each(|change| cluster.apply(change, now));
+        // The patterns may have changed since these workers registered.
+        let barred: Vec<_> = cluster
+            .workers
+            .keys()
+            .filter(|worker| cluster.objection_to(&worker.host).is_some())
+            .cloned()
+            .collect();
+        cluster.workers.retain(|worker, _| !barred.contains(worker));
+        cluster
+    }
+
+    /// What must be synced before the last reply is sent.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.unsaved)
+    }
+
+    /// Changes that rebuild all that is remembered.
+    pub fn snapshot(&self) -> Vec<Change> {
+        let workers = self.workers.iter().map(|(address, worker)| {
+            workers::joined(address, &worker.rack, worker.disks.iter().map(|disk| &disk.info))
+        });
+        workers.chain(self.applications.snapshot()).collect()
+    }
+
+    /// To be called about once a second.
+    pub fn handle_tick(&mut self, now: Instant) {
+        if now.duration_since(self.last_tick) > MAX_TICK_GAP {
+            self.workers.values_mut().for_each(|worker| worker.last_heard = now);
+            self.applications
+                .by_id
+                .values_mut()
+                .for_each(|application| application.last_heard = now);
+        }
+        self.last_tick = now;
+        self.amnesia.take_if(|amnesia| now >= amnesia.until);
+        self.expire_workers(now);
+        self.expire_applications(now);
+        self.announce_exclusions();
+        self.estimate.handle_time(now);
+        if now >= self.accounts_due {
+            self.accounts_due = now + self.config.quota.interval;
+            self.settle_accounts();
+        }
+    }
+
+    pub fn status(&self) -> MasterStatus {
+        let workers =
+            self.workers.iter().zip(self.exclusions()).map(|((address, worker), exclusion)| {
+                WorkerSummary {
+                    address: address.to_string(),
+                    rack: worker.rack.clone(),
+                    excluded: exclusion.map(|exclusion| exclusion.to_string()),
+                    disks: worker.disks.iter().map(DiskSummary::of).collect(),
+                }
+            });
+        MasterStatus {
+            applications: self.applications.by_id.len(),
+            shuffles: self
+                .applications
+                .by_id
+                .values()
+                .map(|application| application.shuffles.len())
+                .sum(),
+            estimated_partition_bytes: self.estimate.partition_bytes(),
+            workers: workers.collect(),
+        }
+    }
+
+    fn record(&mut self, change: Change, now: Instant) {
+        self.apply(&change, now);
+        self.unsaved.push(change);
+    }
+
+    fn apply(&mut self, change: &Change, now: Instant) {
+        match change {
+            Change::SecretSet { application, secret } => {
+                self.applications.touch(application, now).secret = Some(secret.clone())
+            }
+            Change::InterruptsAccepted { application } => {
+                self.applications.touch(application, now).accepts_interrupts = true
+            }
+            Change::ShufflesAdded { application, shuffles } => {
+                self.applications.touch(application, now).shuffles.extend(shuffles)
+            }
+            Change::ShufflesRemoved { application, shuffles } => {
+                if let Some(application) = self.applications.by_id.get_mut(application) {
+                    for shuffle in shuffles {
+                        application.shuffles.remove(shuffle);
+                    }
+                }
+            }
+            Change::ApplicationEnded { application } => {
+                self.applications.by_id.remove(application);
+                self.interrupted.remove(application);
+            }
+            Change::WorkerJoined { worker, rack, disks } => {
+                let joined = worker
+                    .parse()
+                    .map(|address| (Arc::new(address), Worker::new(rack.clone(), disks, now)));
+                self.workers.extend(joined);
+            }
+            Change::WorkerLeft { worker } => {
+                if let Ok(address) = worker.parse::<WorkerAddress>() {
+                    self.workers.remove(&address);
+                }
+            }
+        }
+    }
+
+    fn exclusions(&self) -> Vec<Option<Exclusion>> {
+        workers::exclusions(&self.workers, self.config.exclusion)
+    }
+
+    fn announce_exclusions(&mut self) {
+        for (exclusion, (address, worker)) in self.exclusions().into_iter().zip(&mut self.workers) {
+            if std::mem::replace(&mut worker.announced, exclusion) != exclusion {
+                let worker = address.to_string();
+                self.events.emit(match exclusion {
+                    Some(exclusion) => {
+                        MasterEvent::WorkerExcluded { worker, reason: exclusion.to_string() }
+                    }
+                    None => MasterEvent::WorkerReadmitted { worker },
+                });
+            }
+        }
+    }
+
+    fn expire_workers(&mut self, now: Instant) {
+        let timeout = self.config.worker_timeout;
+        let silent = self
+            .workers
+            .iter()
+            .filter(|(_, worker)| now.duration_since(worker.last_heard) > timeout);
+        for address in silent.map(|(address, _)| address.clone()).collect::<Vec<_>>() {
+            self.remove_worker(&address, &format!("it sent no heartbeat for {timeout:?}"), now);
+        }
+    }
+
+    fn expire_applications(&mut self, now: Instant) {
+        let timeout = self.config.application_timeout;
+        let silent = self
+            .applications
+            .by_id
+            .iter()
+            .filter(|(_, application)| now.duration_since(application.last_heard) > timeout);
+        let silent: Vec<_> =
+            silent.map(|(id, application)| (id.clone(), application.shuffles.len())).collect();
+        for (application, shuffles) in silent {
+            self.events.emit(MasterEvent::ApplicationExpired {
+                application: application.clone(),
+                shuffles,
+            });
+            self.record(Change::ApplicationEnded { application }, now);
+        }
+    }
+
+    fn settle_accounts(&mut self) {
+        self.accounts = Accounts::sum(self.workers.values().flat_map(|worker| &worker.usage));
+        if !self.config.quota.interrupts {
+            return;
+        }
+        let before: HashSet<_> = self.interrupted.keys().cloned().collect();
+        let accepts = |id: &str| {
+            self.applications
+                .by_id
+                .get(id)
+                .is_some_and(|application| application.accepts_interrupts)
+        };
+        self.accounts.interrupt(&self.config.quota, accepts, &mut self.interrupted);
+        for (application, reason) in self.interrupted.iter().filter(|(id, _)| !before.contains(*id))
+        {
+            self.events.emit(MasterEvent::ApplicationInterrupted {
+                application: application.clone(),
+                reason: reason.clone(),
+            });
+        }
+    }
+}

@@ -1,0 +1,126 @@
+use std::time::Duration;
+
+use creel_model::settings::Setting;
+use creel_model::settings::keys::master as keys;
+use creel_model::{SettingError, Settings};
+use regex_lite::Regex;
+
+use super::estimate::EstimateRules;
+use super::policy::{Gradient, Policy};
+use super::quota::{Limit, QuotaRules};
+use super::slots::SlotRules;
+use super::workers::ExclusionRules;
+use crate::control::{Security, Topology, positive, with_machine_name};
+
+type Result<T> = std::result::Result<T, SettingError>;
+
+#[derive(Clone, Debug)]
+pub struct MasterConfig {
+    /// Where the caller binds the listeners.
+    pub host: String,
+    pub port: u16,
+    pub internal_port: Option<u16>,
+    pub(super) authenticate: bool,
+    pub(super) topology: Topology,
+    pub(super) allowed_hosts: Option<Regex>,
+    pub(super) denied_hosts: Option<Regex>,
+    pub(super) worker_timeout: Duration,
+    pub(super) application_timeout: Duration,
+    pub(super) exclusion: ExclusionRules,
+    pub(super) slots: SlotRules,
+    pub(super) estimate: EstimateRules,
+    pub(super) quota: QuotaRules,
+}
+
+impl MasterConfig {
+    pub fn from_settings(settings: &Settings) -> Result<Self> {
+        if settings.get(&keys::HA_ENABLED)? {
+            let problem = "creel's master runs alone, and two would delete each other's shuffles; \
+                           for high availability keep Celeborn's masters, which creel's workers join";
+            return Err(settings.invalid(&keys::HA_ENABLED, problem));
+        }
+        let security = Security::from_settings(settings)?;
+        Ok(Self {
+            host: with_machine_name(&settings.get(&keys::HOST)?),
+            port: settings.get(&keys::PORT)?,
+            internal_port: security.internal_port.then_some(settings.get(&keys::INTERNAL_PORT)?),
+            authenticate: security.authenticate,
+            topology: Topology::from_settings(settings)?,
+            allowed_hosts: host_pattern(settings, &keys::ALLOWED_HOSTS)?,
+            denied_hosts: host_pattern(settings, &keys::DENIED_HOSTS)?,
+            worker_timeout: positive(settings, &keys::WORKER_TIMEOUT)?,
+            application_timeout: positive(settings, &keys::APPLICATION_TIMEOUT)?,
+            exclusion: ExclusionRules {
+                unhealthy_disk_ratio: not_negative(settings, &keys::UNHEALTHY_DISK_RATIO)?,
+                overloaded_ratio: not_negative(settings, &keys::OVERLOADED_RATIO)?,
+            },
+            slots: SlotRules {
+                policy: policy(settings)?,
+                timing_half_life: positive(settings, &keys::TIMING_HALF_LIFE)?,
+                max_workers: settings.get(&keys::MAX_WORKERS)? as usize,
+                min_workers: settings.get(&keys::MIN_WORKERS)? as usize,
+                spare_workers: settings.get(&keys::SPARE_WORKERS)? as usize,
+            },
+            estimate: EstimateRules {
+                initial: settings.get(&keys::ESTIMATE_INITIAL_SIZE)?,
+                min: settings.get(&keys::ESTIMATE_MIN_SIZE)?,
+                max: settings.get(&keys::ESTIMATE_MAX_SIZE)?,
+                delay: settings.get(&keys::ESTIMATE_DELAY)?,
+                interval: positive(settings, &keys::ESTIMATE_INTERVAL)?,
+            },
+            quota: QuotaRules {
+                user: limit(settings, "user")?,
+                tenant: limit(settings, "tenant")?,
+                cluster: limit(settings, "cluster")?,
+                interrupts: settings.get(&keys::QUOTA_INTERRUPTS)?,
+                interval: positive(settings, &keys::QUOTA_INTERVAL)?,
+            },
+        })
+    }
+}
+
+fn policy(settings: &Settings) -> Result<Policy> {
+    match settings.get(&keys::POLICY)?.to_ascii_uppercase().as_str() {
+        "PROPORTIONAL" => Ok(Policy::Proportional),
+        "ROUNDROBIN" => Ok(Policy::RoundRobin),
+        "LOADAWARE" => Ok(Policy::Gradient(Gradient {
+            groups: match settings.get(&keys::DISK_GROUPS)? {
+                0 => return Err(settings.invalid(&keys::DISK_GROUPS, "it must be above zero")),
+                groups => groups as usize,
+            },
+            step: not_negative(settings, &keys::DISK_GROUP_GRADIENT)?,
+            flush_weight: not_negative(settings, &keys::FLUSH_TIME_WEIGHT)?,
+            fetch_weight: not_negative(settings, &keys::FETCH_TIME_WEIGHT)?,
+            active_slots_weight: not_negative(settings, &keys::ACTIVE_SLOTS_WEIGHT)?,
+        })),
+        _ => {
+            Err(settings.invalid(&keys::POLICY, "it must be PROPORTIONAL, LOADAWARE or ROUNDROBIN"))
+        }
+    }
+}
+
+/// To Celeborn, a quota of 0 is no quota.
+fn limit(settings: &Settings, level: &str) -> Result<Limit> {
+    if !settings.get(&keys::QUOTA_ENABLED)?
+        || !settings.get_for(&keys::QUOTA_LEVEL_ENABLED, level)?
+    {
+        return Ok(Limit::default());
+    }
+    Ok(Limit {
+        bytes: settings
+            .get_for(&keys::QUOTA_BYTES, level)?
+            .map(|size| size.0)
+            .filter(|bytes| *bytes > 0),
+        files: settings.get_for(&keys::QUOTA_FILES, level)?.filter(|files| *files > 0),
+    })
+}
+
+fn host_pattern(settings: &Settings, setting: &Setting<Option<String>>) -> Result<Option<Regex>> {
+    let whole_host = settings.get(setting)?.map(|pattern| Regex::new(&format!("^(?:{pattern})$")));
+    whole_host.transpose().map_err(|error| settings.invalid(setting, error))
+}
+
+fn not_negative(settings: &Settings, setting: &Setting<f64>) -> Result<f64> {
+    let value = settings.get(setting)?;
+    if value >= 0.0 { Ok(value) } else { Err(settings.invalid(setting, "it must not be negative")) }
+}

@@ -1,0 +1,73 @@
+//! Deals slots to disks in proportion to their weights, by stride scheduling: each disk has a turn,
+//! the earliest turn gets the slot, and that disk's next turn comes one stride later.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+/// A disk that may get slots.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Seat {
+    /// Two copies never share a domain: a worker, or a rack. Domains are numbered from 0.
+    pub domain: usize,
+    pub weight: f64,
+    /// When in its first stride, from 0 to 1, its turn comes. Drawn anew for each shuffle, so that
+    /// small shuffles too spread over all disks.
+    pub phase: f64,
+    pub free_slots: u64,
+}
+
+/// Ordered by who is served first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    /// Sizes are only estimates, so a disk without free slots comes last and is not ruled out.
+    is_full: bool,
+    /// The bits of a float that is not negative sort as the float does.
+    time_bits: u64,
+    seat: usize,
+}
+
+type Queue = BinaryHeap<Reverse<Turn>>;
+
+pub(super) struct Dealer {
+    seats: Vec<Seat>,
+    /// The earliest turn of each domain.
+    front: Queue,
+    /// Each domain's other turns.
+    domains: Vec<Queue>,
+}
+
+impl Dealer {
+    pub fn new(seats: Vec<Seat>) -> Self {
+        let mut domains =
+            vec![Queue::new(); seats.iter().map(|seat| seat.domain + 1).max().unwrap_or(0)];
+        for (index, seat) in seats.iter().enumerate() {
+            let time_bits = (seat.phase / seat.weight).to_bits();
+            domains[seat.domain].push(Reverse(Turn {
+                is_full: seat.free_slots == 0,
+                time_bits,
+                seat: index,
+            }));
+        }
+        let front = domains.iter_mut().filter_map(Queue::pop).collect();
+        Self { seats, front, domains }
+    }
+
+    /// The seats of one partition's copies, each in another domain; `None` if there are too few.
+    pub fn deal(&mut self, copies: usize) -> Option<Vec<usize>> {
+        if self.front.len() < copies {
+            return None;
+        }
+        let turns: Vec<_> = (0..copies).filter_map(|_| self.front.pop()).collect();
+        Some(turns.into_iter().map(|Reverse(turn)| self.serve(turn)).collect())
+    }
+
+    fn serve(&mut self, turn: Turn) -> usize {
+        let seat = &mut self.seats[turn.seat];
+        seat.free_slots = seat.free_slots.saturating_sub(1);
+        let time_bits = (f64::from_bits(turn.time_bits) + 1.0 / seat.weight).to_bits();
+        let domain = &mut self.domains[seat.domain];
+        domain.push(Reverse(Turn { is_full: seat.free_slots == 0, time_bits, seat: turn.seat }));
+        self.front.extend(domain.pop());
+        turn.seat
+    }
+}

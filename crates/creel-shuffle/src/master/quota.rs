@@ -1,0 +1,140 @@
+//! Quotas on what users, tenants and the whole cluster keep on the workers' disks.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::time::Duration;
+
+use creel_model::ByteSize;
+use creel_wire::celeborn::control::{Usage, UserIdentifier};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Limit {
+    pub bytes: Option<u64>,
+    pub files: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct QuotaRules {
+    pub user: Limit,
+    pub tenant: Limit,
+    pub cluster: Limit,
+    pub interrupts: bool,
+    pub interval: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Amount {
+    bytes: u64,
+    files: u64,
+}
+
+impl Amount {
+    fn add(&mut self, usage: &Usage) {
+        self.bytes = self.bytes.saturating_add_signed(usage.disk_bytes.max(0));
+        self.files = self.files.saturating_add_signed(usage.disk_files.max(0));
+    }
+
+    fn without(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_sub(other.bytes),
+            files: self.files.saturating_sub(other.files),
+        }
+    }
+}
+
+/// Ordered from the narrowest, which is the first to pay for an excess.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    User(String),
+    Tenant(String),
+    Cluster,
+}
+
+impl Scope {
+    fn all_of(user: &UserIdentifier) -> [Self; 3] {
+        [Self::User(user.to_string()), Self::Tenant(user.tenant.clone()), Self::Cluster]
+    }
+
+    fn excess(&self, used: Amount, rules: &QuotaRules) -> Option<String> {
+        let limit = match self {
+            Self::User(_) => rules.user,
+            Self::Tenant(_) => rules.tenant,
+            Self::Cluster => rules.cluster,
+        };
+        if let Some(bytes) = limit.bytes.filter(|bytes| used.bytes >= *bytes) {
+            return Some(format!(
+                "{self} keeps {} of shuffle data, and its quota is {}",
+                ByteSize(used.bytes),
+                ByteSize(bytes)
+            ));
+        }
+        let files = limit.files.filter(|files| used.files >= *files)?;
+        Some(format!("{self} keeps {} shuffle files, and its quota is {files}", used.files))
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(user) => write!(f, "user {user}"),
+            Self::Tenant(tenant) => write!(f, "tenant {tenant}"),
+            Self::Cluster => f.write_str("the cluster"),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Account {
+    total: Amount,
+    applications: BTreeMap<String, Amount>,
+}
+
+/// The workers' reports, summed.
+#[derive(Debug, Default)]
+pub(super) struct Accounts(BTreeMap<Scope, Account>);
+
+impl Accounts {
+    pub fn sum<'a>(reports: impl Iterator<Item = (&'a String, &'a Usage)>) -> Self {
+        let mut accounts = BTreeMap::<Scope, Account>::new();
+        for (user, usage) in reports {
+            for scope in UserIdentifier::from_key(user).iter().flat_map(Scope::all_of) {
+                let account = accounts.entry(scope).or_default();
+                account.total.add(usage);
+                for (application, usage) in &usage.applications {
+                    account.applications.entry(application.clone()).or_default().add(usage);
+                }
+            }
+        }
+        Self(accounts)
+    }
+
+    /// Why `user` may start no further shuffle, if so.
+    pub fn objection(&self, user: &UserIdentifier, rules: &QuotaRules) -> Option<String> {
+        Scope::all_of(user).iter().find_map(|scope| scope.excess(self.0.get(scope)?.total, rules))
+    }
+
+    /// Adds to `interrupted` the largest applications, until the rest fit in every quota.
+    pub fn interrupt(
+        &self,
+        rules: &QuotaRules,
+        accepts: impl Fn(&str) -> bool,
+        interrupted: &mut HashMap<String, String>,
+    ) {
+        for (scope, account) in &self.0 {
+            let Some(reason) = scope.excess(account.total, rules) else { continue };
+            let (stopping, mut running): (Vec<_>, Vec<_>) =
+                account.applications.iter().partition(|(id, _)| interrupted.contains_key(*id));
+            let mut left =
+                stopping.iter().fold(account.total, |left, (_, amount)| left.without(**amount));
+            running.sort_by_key(|(_, amount)| Reverse(**amount));
+            for (id, amount) in running.into_iter().filter(|(id, _)| accepts(id)) {
+                if scope.excess(left, rules).is_none() {
+                    break;
+                }
+                interrupted.insert(id.clone(), reason.clone());
+                left = left.without(*amount);
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The registered workers, and which of them may get slots.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use creel_wire::celeborn::control::{DiskInfo, DiskStatus, Usage, WorkerAddress};
+
+use super::journal::{Change, StoredDisk};
+
+pub(super) const MAX_WORKERS: usize = 50_000;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ExclusionRules {
+    pub unhealthy_disk_ratio: f64,
+    pub overloaded_ratio: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Exclusion {
+    Leaving,
+    UnhealthyDisks,
+    Overloaded,
+}
+
+impl fmt::Display for Exclusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Leaving => "it is stopping or being decommissioned",
+            Self::UnhealthyDisks => "its disks are full or failing",
+            Self::Overloaded => "it is overloaded",
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Disk {
+    /// As last reported, with the slots handed out since then added to `active_slots`.
+    pub info: DiskInfo,
+    /// When the timings last changed. Java workers repeat old ones for as long as a disk is quiet.
+    pub measured_at: Instant,
+}
+
+impl Disk {
+    /// Compares the number, since a status that this release does not know is no sign of health.
+    pub fn is_healthy(&self) -> bool {
+        self.info.status == DiskStatus::Healthy as i32
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Worker {
+    pub rack: String,
+    pub disks: Vec<Disk>,
+    pub usage: BTreeMap<String, Usage>,
+    pub last_heard: Instant,
+    pub overloaded: bool,
+    /// Only registering again clears this.
+    pub leaving: bool,
+    /// The exclusion of which the operator was last told.
+    pub announced: Option<Exclusion>,
+}
+
+impl Worker {
+    pub fn new(rack: String, disks: &[StoredDisk], now: Instant) -> Self {
+        let disk = |stored: &StoredDisk| Disk {
+            info: DiskInfo {
+                mount_point: stored.mount_point.clone(),
+                storage_type: stored.storage_type,
+                status: stored.status,
+                usable_bytes: stored.usable_bytes,
+                ..DiskInfo::default()
+            },
+            measured_at: now,
+        };
+        let disks = disks.iter().map(disk).collect();
+        Self {
+            rack,
+            disks,
+            usage: BTreeMap::new(),
+            last_heard: now,
+            overloaded: false,
+            leaving: false,
+            announced: None,
+        }
+    }
+
+    pub fn update_disks(&mut self, reported: Vec<DiskInfo>, now: Instant) {
+        let reading = |info: &DiskInfo| (info.flush_nanos, info.fetch_nanos);
+        let disk = |info: DiskInfo| {
+            let unchanged = self.disks.iter().find(|old| {
+                old.info.mount_point == info.mount_point && reading(&old.info) == reading(&info)
+            });
+            Disk { measured_at: unchanged.map_or(now, |old| old.measured_at), info }
+        };
+        self.disks = reported.into_iter().map(disk).collect();
+    }
+
+    fn own_exclusion(&self, rules: ExclusionRules) -> Option<Exclusion> {
+        let unhealthy = self.disks.iter().filter(|disk| !disk.is_healthy()).count();
+        let too_many = unhealthy > 0
+            && unhealthy as f64 >= rules.unhealthy_disk_ratio * self.disks.len() as f64;
+        if self.leaving {
+            Some(Exclusion::Leaving)
+        } else if too_many || unhealthy == self.disks.len() {
+            Some(Exclusion::UnhealthyDisks)
+        } else {
+            self.overloaded.then_some(Exclusion::Overloaded)
+        }
+    }
+}
+
+pub(super) type Workers = BTreeMap<Arc<WorkerAddress>, Worker>;
+
+/// Each worker's exclusion, in the order of `workers`.
+///
+/// When overload is widespread it excludes nobody: that would only pile the load on the rest.
+pub(super) fn exclusions(workers: &Workers, rules: ExclusionRules) -> Vec<Option<Exclusion>> {
+    let own: Vec<_> = workers.values().map(|worker| worker.own_exclusion(rules)).collect();
+    let overloaded =
+        own.iter().filter(|exclusion| **exclusion == Some(Exclusion::Overloaded)).count();
+    let usable = overloaded + own.iter().filter(|exclusion| exclusion.is_none()).count();
+    if (overloaded as f64) < rules.overloaded_ratio * usable as f64 {
+        return own;
+    }
+    own.into_iter()
+        .map(|exclusion| exclusion.filter(|exclusion| *exclusion != Exclusion::Overloaded))
+        .collect()
+}
+
+pub(super) fn joined<'a>(
+    address: &WorkerAddress,
+    rack: &str,
+    disks: impl Iterator<Item = &'a DiskInfo>,
+) -> Change {
+    let stored = |info: &DiskInfo| StoredDisk {
+        mount_point: info.mount_point.clone(),
+        storage_type: info.storage_type,
+        status: info.status,
+        usable_bytes: info.usable_bytes,
+    };
+    Change::WorkerJoined {
+        worker: address.to_string(),
+        rack: rack.to_owned(),
+        disks: disks.map(stored).collect(),
+    }
+}
