@@ -1,1 +1,7 @@
-//! Celeborn's Java master, worker and client.
+//! Celeborn's stock client and servers, steered by a test.
+
+mod driver;
+mod steered;
+
+pub use driver::{Application, Driver, Shape, Shuffle};
+pub use steered::{JavaError, Steered};

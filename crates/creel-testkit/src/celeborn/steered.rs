@@ -1,0 +1,65 @@
+//! A JVM that takes commands through `interop/celeborn/Commands.java`.
+
+use std::fmt::{self, Display};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpStream};
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::{PATIENCE, Process, Run, free_port, java};
+
+/// An exception's stack trace.
+pub struct JavaError(pub String);
+
+impl fmt::Debug for JavaError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut causes = self.0.lines().filter(|line| !line.starts_with('\t'));
+        causes.try_for_each(|line| writeln!(f, "{line}"))
+    }
+}
+
+#[derive(Debug)]
+pub struct Steered {
+    pub process: Process,
+    port: u16,
+}
+
+impl Steered {
+    /// Runs the class in `source`, a path beneath `interop/`.
+    pub fn start(source: &str, classpath: &[PathBuf]) -> Self {
+        let port = free_port();
+        let mut command = java::driver(&[source, "celeborn/Commands.java"], classpath);
+        command.arg(port.to_string()).env("JDK_JAVA_OPTIONS", "-Xmx2g -Dlog4j2.level=WARN");
+        keep_on_loopback(&mut command);
+        let mut process = command.start();
+        process.wait_for_line("Taking commands");
+        Self { process, port }
+    }
+
+    /// Commands from several threads run at the same time.
+    pub fn command(
+        &self,
+        verb: &str,
+        arguments: &[(&str, &dyn Display)],
+    ) -> Result<String, JavaError> {
+        let lines: Vec<_> = arguments.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let exchange = || {
+            let mut connection = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
+            connection.set_read_timeout(Some(2 * PATIENCE))?;
+            connection.write_all(format!("{verb}\n{}", lines.join("\n")).as_bytes())?;
+            connection.shutdown(Shutdown::Write)?;
+            let mut reply = String::new();
+            connection.read_to_string(&mut reply).map(|_| reply)
+        };
+        let reply = exchange().unwrap_or_else(|error| panic!("no answer to {verb}: {error}"));
+        reply.strip_prefix("ok\n").map(str::to_owned).ok_or(JavaError(reply))
+    }
+}
+
+pub(super) fn keep_on_loopback(command: &mut Command) {
+    for name in
+        ["CELEBORN_LOCAL_IP", "CELEBORN_LOCAL_HOSTNAME", "SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME"]
+    {
+        command.env(name, "127.0.0.1");
+    }
+}
