@@ -1,7 +1,9 @@
 //! Guards for tests that cannot run everywhere. Each returns from the test with a notice.
 
+use std::cell::OnceCell;
 use std::env;
 use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Skips unless run as root. Fails under `CI=true`.
 #[macro_export]
@@ -14,11 +16,16 @@ macro_rules! needs_root {
 }
 
 /// Fetches a [`Peer`](crate::peers::Peer), or skips if it cannot. Fails under `CI=true`.
+///
+/// Tests with peers [take turns](take_turn).
 #[macro_export]
 macro_rules! needs_peer {
     ($peer:expr) => {
         match $peer.fetch() {
-            Ok(installed) => installed,
+            Ok(installed) => {
+                $crate::guard::take_turn();
+                installed
+            }
             Err(error) => return $crate::guard::missing(&format!("{error:#}")),
         }
     };
@@ -55,6 +62,16 @@ pub fn is_root() -> bool {
 
 pub fn is_long() -> bool {
     env::var_os("CREEL_LONG").is_some()
+}
+
+/// Waits until no other test of this binary has the turn, and keeps it until this test ends.
+/// Two sets of JVMs at once would starve each other on a small machine.
+pub fn take_turn() {
+    static TURN: Mutex<()> = Mutex::new(());
+    thread_local!(static HELD: OnceCell<MutexGuard<'static, ()>> = const { OnceCell::new() });
+    HELD.with(|held| {
+        held.get_or_init(|| TURN.lock().unwrap_or_else(PoisonError::into_inner));
+    });
 }
 
 /// Reports that the test lacks something which CI must have.

@@ -11,6 +11,7 @@ pub mod http;
 pub mod java;
 pub mod peers;
 pub mod spark;
+pub mod tpch;
 
 mod enclosure;
 mod ports;

@@ -15,7 +15,7 @@ use crate::{Enclosure, wait_for};
 const RUN_LIMIT: Duration = Duration::from_secs(1200);
 /// How long a process may take to clean up after SIGTERM, where no enclosure does it instead.
 const GRACE: Duration = Duration::from_secs(20);
-const LINES_SHOWN: usize = 80;
+const LINES_SHOWN: usize = 50;
 
 /// Runs a [`Command`] with captured output, inside an [`Enclosure`] of its own.
 ///

@@ -6,7 +6,7 @@ mod shuffle_client;
 pub mod tools;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use cache::cached;
 pub(crate) use cache::fingerprint;
@@ -22,12 +22,12 @@ pub const CELEBORN_CLIENT_0_5: Peer = celeborn_client("0.5.4");
 pub const CELEBORN_CLIENT: NewestClient =
     NewestClient(&[celeborn_client("0.7.0"), celeborn_client("0.6.3"), CELEBORN_CLIENT_0_5]);
 
-pub const HADOOP_3_3: Peer = hadoop("3.3.6");
-pub const HADOOP_3_4: Peer = hadoop("3.4.2");
-pub const HADOOP_3_5: Peer = hadoop("3.5.0");
-/// The Hadoop of the default tests: YARN's and HDFS's daemons and commands, and MapReduce.
-pub const HADOOP: Peer = HADOOP_3_4;
+/// YARN's and HDFS's daemons and commands, distributed shell, and MapReduce with its examples.
+pub const HADOOP: Peer = hadoop("3.4.2");
+pub const RESOURCE_MANAGER_3_3: Peer = resource_manager("3.3.6");
+pub const RESOURCE_MANAGER_3_5: Peer = resource_manager("3.5.0");
 
+pub const TPCHGEN: Peer = Peer { name: "tpchgen-cli", version: "4.0.0", source: Source::Pip };
 pub const RUFF: Peer = Peer { name: "ruff", version: "0.17.5", source: Source::Pip };
 pub const MYPY: Peer = Peer { name: "mypy", version: "2.4.1", source: Source::Pip };
 
@@ -54,8 +54,19 @@ const fn hadoop(version: &'static str) -> Peer {
         "org.apache.hadoop:hadoop-yarn-server-nodemanager",
         "org.apache.hadoop:hadoop-yarn-server-resourcemanager",
         "org.apache.hadoop:hadoop-yarn-server-timelineservice",
+        "org.bouncycastle:bcpkix-jdk18on:1.78.1",
     ];
     Peer { name: "hadoop", version, source: Source::JarsWithDependencies(artifacts) }
+}
+
+const fn resource_manager(version: &'static str) -> Peer {
+    let artifacts = &[
+        "org.apache.hadoop:hadoop-common",
+        "org.apache.hadoop:hadoop-hdfs-client",
+        "org.apache.hadoop:hadoop-yarn-server-resourcemanager",
+        "org.apache.hadoop:hadoop-yarn-server-timelineservice",
+    ];
+    Peer { name: "resourcemanager", version, source: Source::JarsWithDependencies(artifacts) }
 }
 
 /// A pinned program from its makers' packages.
@@ -112,6 +123,11 @@ impl Installed {
     /// A class path entry for all of its jars.
     pub fn classpath(&self) -> PathBuf {
         self.jars.join("*")
+    }
+
+    /// Where pip put it, for `PYTHONPATH`. Its programs are in `bin` there.
+    pub fn site(&self) -> &Path {
+        self.home.parent().expect("a peer lies in the cache")
     }
 
     /// The jar whose name starts with `prefix`.
