@@ -1,3 +1,36 @@
 //! The project's demo, tests and benchmarks.
 
-fn main() {}
+mod bench;
+mod cargo;
+mod demo;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run a real Spark SQL job on creel, and check its result
+    Demo,
+    /// Check formats, lints and types, and run the tests
+    Test(test::Args),
+    /// Measure creel beside its Java peers and the kernel's floor
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test(args) => test::run(&args),
+        Task::Bench(args) => bench::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
