@@ -7,9 +7,11 @@ mod ids;
 pub mod settings;
 pub mod stored;
 mod units;
+mod workload;
 
 pub use events::Events;
 pub use exit_status::ExitStatus;
 pub use ids::{ApplicationId, AttemptId, ContainerId, InvalidId};
 pub use settings::{SettingError, Settings};
 pub use units::{ByteSize, InvalidSize, Resources};
+pub use workload::{Program, Workload};
