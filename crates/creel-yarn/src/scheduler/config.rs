@@ -62,14 +62,14 @@ impl SchedulerConfig {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Sizes {
+pub struct Sizes {
     pub minimum: Resources,
     pub increment: Resources,
     pub maximum: Resources,
 }
 
 impl Sizes {
-    fn from_settings(settings: &Settings) -> Result<Self, SettingError> {
+    pub fn from_settings(settings: &Settings) -> Result<Self, SettingError> {
         // Java's clients read both amounts into an `int`.
         const UNLIMITED: u32 = i32::MAX.cast_unsigned();
 

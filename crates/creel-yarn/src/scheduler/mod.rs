@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::client_protocol::ClientProtocol;
 pub use self::cluster::Totals;
-pub use self::config::SchedulerConfig;
+pub use self::config::{SchedulerConfig, Sizes};
 use self::driver::Driver;
 use self::master_protocol::MasterProtocol;
 use self::tracker_protocol::TrackerProtocol;
