@@ -4,16 +4,122 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Describe;
+use super::{Describe, Severity, Subject};
+use crate::{ApplicationId, ContainerId, ExitStatus, Resources, Workload};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum ContainerEvent {}
+pub enum ContainerEvent {
+    Accepted {
+        container: ContainerId,
+        user: String,
+        resource: Resources,
+        is_application_master: bool,
+        workload: Workload,
+    },
+    Started {
+        container: ContainerId,
+        pid: i32,
+        /// Since it was accepted.
+        waited_ms: u64,
+    },
+    /// Found again after a restart of the daemon.
+    Adopted {
+        container: ContainerId,
+    },
+    Resized {
+        container: ContainerId,
+        from: Resources,
+        to: Resources,
+    },
+    Finished {
+        container: ContainerId,
+        user: String,
+        resource: Resources,
+        is_application_master: bool,
+        workload: Workload,
+        exit_status: ExitStatus,
+        diagnostics: String,
+        ran_ms: u64,
+        peak_memory_bytes: u64,
+        cpu_seconds: f64,
+    },
+    ApplicationFinished {
+        application: ApplicationId,
+    },
+    /// The node takes no containers, for a fault of its own.
+    Refusing {
+        reason: String,
+    },
+    Admitting,
+    Unhealthy {
+        report: String,
+    },
+    Healthy,
+}
 
 impl fmt::Display for ContainerEvent {
-    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {}
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Accepted { container, user, resource, .. } => {
+                write!(f, "{container} of {user} was accepted with {resource}")
+            }
+            Self::Started { container, pid, waited_ms } => {
+                write!(f, "{container} started as process {pid}, after {waited_ms} ms")
+            }
+            Self::Adopted { container } => write!(f, "{container} was adopted after a restart"),
+            Self::Resized { container, from, to } => {
+                write!(f, "{container} was resized from {from} to {to}")
+            }
+            Self::Finished { container, exit_status, diagnostics, .. } => {
+                write!(f, "{container} ended with status {exit_status}")?;
+                diagnostics.lines().next().map_or(Ok(()), |reason| write!(f, ": {reason}"))
+            }
+            Self::ApplicationFinished { application } => {
+                write!(f, "{application} has finished on this node")
+            }
+            Self::Refusing { reason } => write!(f, "the node takes no new containers: {reason}"),
+            Self::Admitting => f.write_str("the node takes containers again"),
+            Self::Unhealthy { report } => write!(f, "the node reports itself unhealthy: {report}"),
+            Self::Healthy => f.write_str("the node is healthy again"),
+        }
     }
 }
 
-impl Describe for ContainerEvent {}
+impl Describe for ContainerEvent {
+    fn subject(&self) -> Subject {
+        match self {
+            Self::Accepted { container, .. }
+            | Self::Started { container, .. }
+            | Self::Adopted { container }
+            | Self::Resized { container, .. }
+            | Self::Finished { container, .. } => Subject::Container(*container),
+            Self::ApplicationFinished { application } => Subject::Application(*application),
+            Self::Refusing { .. } | Self::Admitting | Self::Unhealthy { .. } | Self::Healthy => {
+                Subject::Machine
+            }
+        }
+    }
+
+    fn severity(&self) -> Severity {
+        const ORDINARY_ENDS: [ExitStatus; 4] = [
+            ExitStatus::SUCCESS,
+            ExitStatus::KILLED_BY_APPLICATION_MASTER,
+            ExitStatus::KILLED_BY_RESOURCE_MANAGER,
+            ExitStatus::KILLED_AFTER_APPLICATION_END,
+        ];
+        match self {
+            Self::Finished { exit_status, .. } if !ORDINARY_ENDS.contains(exit_status) => {
+                Severity::Warning
+            }
+            Self::Refusing { .. } | Self::Unhealthy { .. } => Severity::Warning,
+            Self::Adopted { .. } | Self::Resized { .. } | Self::Admitting | Self::Healthy => {
+                Severity::Notice
+            }
+            Self::Accepted { .. }
+            | Self::Started { .. }
+            | Self::Finished { .. }
+            | Self::ApplicationFinished { .. } => Severity::Detail,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! An operator's health script, judged as Hadoop's `NodeHealthScriptRunner` judges it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, Command};
+
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+/// The report travels in every heartbeat.
+const MAX_REPORT_CHARACTERS: usize = 2000;
+
+#[derive(Debug, Clone)]
+pub struct HealthScript {
+    pub path: PathBuf,
+    pub arguments: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub interval: Duration,
+    pub timeout: Duration,
+}
+
+impl HealthScript {
+    /// Runs it once, and returns what makes the node unhealthy, if anything.
+    pub async fn run(&self) -> Option<String> {
+        let path = self.path.display();
+        match tokio::time::timeout(self.timeout, self.output()).await {
+            Err(_) => Some(format!("the health script {path} took longer than {:?}", self.timeout)),
+            // A fault of the script, which a whole cluster may share, is not a fault of the node.
+            Ok(Err(error)) => {
+                tracing::warn!("the health script {path} is ignored: {error}");
+                None
+            }
+            Ok(Ok(output)) => {
+                let errors: Vec<_> =
+                    output.lines().filter(|line| line.starts_with("ERROR")).collect();
+                (!errors.is_empty())
+                    .then(|| errors.join("\n").chars().take(MAX_REPORT_CHARACTERS).collect())
+            }
+        }
+    }
+
+    async fn output(&self) -> io::Result<String> {
+        let mut command = Command::new(&self.path);
+        command.args(&self.arguments).envs(&self.environment).process_group(0);
+        let mut group = Group(
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?,
+        );
+        let mut stdout = group.0.stdout.take().expect("standard output is piped");
+        let mut output = Vec::new();
+        (&mut stdout).take(MAX_OUTPUT_BYTES).read_to_end(&mut output).await?;
+        tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await?;
+        match group.0.wait().await? {
+            status if status.success() => Ok(String::from_utf8_lossy(&output).into_owned()),
+            status => Err(io::Error::other(format!("it ended with {status}"))),
+        }
+    }
+}
+
+/// Kills a script that is given up on, together with its children.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0.id().and_then(|pid| Pid::from_raw(pid.cast_signed())) {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! Makes jobs' folders. Root makes only the top one of each tree, following no link. Everything
+//! beneath is done with the rights of the job's account, so a link planted there gains it nothing.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use creel_linux::files;
+use creel_linux::process::ProcessId;
+use creel_linux::user::User;
+use creel_model::{ApplicationId, ContainerId};
+use rustix::fs::{FileType, Gid, Mode, OFlags, Uid, fchmod, fchown, fstat, mkdirat, openat};
+use rustix::io::Errno;
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+use super::Launch;
+use crate::failure::Failure;
+use crate::layout;
+
+const SHARED: u32 = 0o755;
+const JOB: u32 = 0o750;
+/// Gives everything made beneath a job's folder the daemon's group.
+const INHERIT_GROUP: u32 = 0o2000;
+
+/// A job's user, checked against the rules. The accounts are absent when everyone runs as one.
+pub struct Job<'a> {
+    pub user: &'a str,
+    pub account: Option<User>,
+    pub daemon: Option<&'a User>,
+}
+
+impl Job<'_> {
+    /// Makes the folders that downloads go to. They are made each time, so deleting them does no lasting harm.
+    pub fn prepare_application(&self, local_dir: &Path, id: ApplicationId) -> Result<(), Failure> {
+        let user_folder = layout::user(local_dir, self.user);
+        let claim_all = || {
+            let (root, daemon) =
+                (self.open_root(local_dir)?, self.daemon.map(|daemon| (daemon.uid, daemon.gid)));
+            claim(&root, layout::CACHE, daemon, SHARED)?;
+            self.claim_for_job(&claim(&root, layout::USERS, daemon, SHARED)?, self.user)
+        };
+        claim_all().map_err(|error| Failure::disk("create", &user_folder, error))?;
+        self.as_account(|| {
+            make_folders(&user_folder.join(layout::CACHE))?;
+            make_folders(&layout::application(local_dir, self.user, id).join(layout::CACHE))
+        })
+    }
+
+    /// Makes all that a container starts with, and returns the path of its script.
+    pub fn prepare_container(&self, launch: &Launch) -> Result<PathBuf, Failure> {
+        let (id, home) = (launch.container, &launch.home);
+        self.prepare_application(&home.local_dir, id.application())?;
+        self.prepare_logs(&home.log_dir, id)?;
+        // Engines pass over a spare folder that is missing, so one bad disk need not fail the launch.
+        for spare in launch.local_dirs.iter().filter(|dir| **dir != home.local_dir) {
+            let _ = self.prepare_application(spare, id.application());
+        }
+        for spare in launch.log_dirs.iter().filter(|dir| **dir != home.log_dir) {
+            let _ = self.prepare_logs(spare, id);
+        }
+        let folder = layout::working_folder(&home.local_dir, self.user, id);
+        self.as_account(|| {
+            // A launch that a restart cut short may have left one.
+            files::remove_tree(&folder)
+                .map_err(|error| Failure::in_job_folder("replace", &folder, error))?;
+            make_folders(&folder.join("tmp"))?;
+            write(&folder.join(layout::SCRIPT), launch.script.as_bytes(), 0o700)?;
+            write(&folder.join(layout::TOKENS), &launch.tokens, 0o600)?;
+            if launch.keep_script {
+                let copy = layout::container_logs(&home.log_dir, id).join(layout::SCRIPT);
+                write(&copy, launch.script.as_bytes(), 0o640)?;
+            }
+            launch
+                .links
+                .iter()
+                .try_for_each(|(name, target)| link_resource(&folder, Path::new(name), target))?;
+            Ok(folder.join(layout::SCRIPT))
+        })
+    }
+
+    pub fn write_log(&self, path: &Path, text: &str) -> Result<(), Failure> {
+        self.as_account(|| write(path, text.as_bytes(), 0o640))
+    }
+
+    pub fn trim_logs(
+        &self,
+        log_dir: &Path,
+        id: ContainerId,
+        keep_bytes: u64,
+    ) -> Result<(), Failure> {
+        let folder = layout::container_logs(log_dir, id);
+        let trim = || {
+            let mut logs =
+                files::list_beneath(log_dir, &layout::container_logs(Path::new(""), id))?;
+            logs.retain(|log| log.kind == FileType::RegularFile);
+            // The small files stay whole, and the large ones share what is left.
+            logs.sort_by_key(|log| log.size_bytes);
+            let mut room = keep_bytes;
+            for (index, log) in logs.iter().enumerate() {
+                let kept = log.size_bytes.min(room / (logs.len() - index) as u64);
+                room -= kept;
+                if kept < log.size_bytes {
+                    keep_tail(&folder.join(&log.name), log.size_bytes - kept, kept)?;
+                }
+            }
+            io::Result::Ok(())
+        };
+        self.as_account(|| trim().map_err(|error| Failure::in_job_folder("trim", &folder, error)))
+    }
+
+    /// Fails if `process` is another account's. One that has ended is nobody's.
+    pub fn require_owner(&self, process: ProcessId) -> Result<(), Failure> {
+        match (&self.account, process.uid()) {
+            (Some(account), Ok(uid)) if uid != account.uid => Err(Failure::job(format!(
+                "process {} does not belong to {}",
+                process.pid, account.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn prepare_logs(&self, log_dir: &Path, id: ContainerId) -> Result<(), Failure> {
+        let claimed = self
+            .open_root(log_dir)
+            .and_then(|root| self.claim_for_job(&root, &id.application().to_string()));
+        claimed.map_err(|error| {
+            Failure::disk("create", &layout::application_logs(log_dir, id.application()), error)
+        })?;
+        self.as_account(|| make_folders(&layout::container_logs(log_dir, id)))
+    }
+
+    fn open_root(&self, root: &Path) -> io::Result<OwnedFd> {
+        match self.daemon {
+            _ if root.exists() => {}
+            Some(daemon) => hand_over(root, daemon)?,
+            None => fs::create_dir_all(root)?,
+        }
+        Ok(File::open(root)?.into())
+    }
+
+    fn claim_for_job(&self, parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
+        match self.account.as_ref().zip(self.daemon) {
+            Some((account, daemon)) => {
+                claim(parent, name, Some((account.uid, daemon.gid)), JOB | INHERIT_GROUP)
+            }
+            None => claim(parent, name, None, JOB),
+        }
+    }
+
+    /// Runs `work` on a thread that has the account's rights. Its real uid stays root's, so the
+    /// account can neither signal nor trace it.
+    fn as_account<T: Send>(
+        &self,
+        work: impl FnOnce() -> Result<T, Failure> + Send,
+    ) -> Result<T, Failure> {
+        let Some(account) = &self.account else { return work() };
+        let cannot =
+            |error: io::Error| Failure::node(format!("cannot act as {}: {error}", account.name));
+        let switch_and_work = || {
+            let groups: Vec<_> = account.groups.iter().map(|gid| Gid::from_raw(*gid)).collect();
+            set_thread_groups(&groups)
+                .and_then(|()| set_thread_res_gid(None, Gid::from_raw(account.gid), None))
+                .and_then(|()| set_thread_res_uid(None, Uid::from_raw(account.uid), None))
+                .map_err(|errno| cannot(errno.into()))?;
+            work()
+        };
+        std::thread::scope(|scope| {
+            let thread =
+                std::thread::Builder::new().spawn_scoped(scope, switch_and_work).map_err(cannot)?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+}
+
+/// Gives a local or log dir to the daemon, if it holds nothing but what a node leaves there. A
+/// setting that names `/tmp` by mistake must not change its owner.
+pub fn hand_over(root: &Path, daemon: &User) -> io::Result<()> {
+    let missing: Vec<_> = root.ancestors().take_while(|folder| !folder.exists()).collect();
+    for folder in missing.into_iter().rev() {
+        fs::create_dir(folder)?;
+        rustix::fs::chmod(folder, Mode::from_raw_mode(SHARED))?;
+    }
+    let (folder, owner) = (File::open(root)?, (daemon.uid, daemon.gid));
+    let made_by_a_node =
+        [layout::USERS, layout::CACHE, layout::PRIVATE, "application_", "lost+found"];
+    let entries = files::list_beneath(root, Path::new(""))?;
+    let is_ours = |entry: &files::Entry| {
+        made_by_a_node.iter().any(|name| entry.name.to_string_lossy().starts_with(name))
+    };
+    if folder.metadata()?.uid() != daemon.uid && entries.iter().all(is_ours) {
+        fchown(&folder, Some(Uid::from_raw(owner.0)), Some(Gid::from_raw(owner.1)))?;
+    }
+    let folder = folder.into();
+    for (name, mode) in [(layout::USERS, SHARED), (layout::CACHE, SHARED), (layout::PRIVATE, 0o700)]
+    {
+        if entries.iter().any(|entry| entry.name == name) {
+            claim(&folder, name, Some(owner), mode)?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes `root/relative`, following no link on the way there or beneath.
+pub fn remove(root: &Path, relative: &Path) -> io::Result<()> {
+    let (parent, name) =
+        relative.parent().zip(relative.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    match files::open_folder_beneath(root, parent) {
+        Ok(parent) => files::remove_tree(
+            &Path::new(&format!("/proc/self/fd/{}", parent.as_raw_fd())).join(name),
+        ),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Makes or takes over the folder `name`.
+fn claim(
+    parent: &OwnedFd,
+    name: &str,
+    owner: Option<(u32, u32)>,
+    mode: u32,
+) -> io::Result<OwnedFd> {
+    let mode = Mode::from_raw_mode(mode);
+    match mkdirat(parent, name, mode) {
+        Ok(()) | Err(Errno::EXIST) => {}
+        Err(errno) => return Err(errno.into()),
+    }
+    let folder = openat(
+        parent,
+        name,
+        OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
+    let found = fstat(&folder)?;
+    if let Some((uid, gid)) = owner.filter(|owner| *owner != (found.st_uid, found.st_gid)) {
+        fchown(&folder, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))?;
+    }
+    if Mode::from_raw_mode(found.st_mode) != mode {
+        fchmod(&folder, mode)?;
+    }
+    Ok(folder)
+}
+
+fn make_folders(path: &Path) -> Result<(), Failure> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(JOB)
+        .create(path)
+        .map_err(|error| Failure::in_job_folder("create", path, error))
+}
+
+fn write(path: &Path, contents: &[u8], mode: u32) -> Result<(), Failure> {
+    let file = unblocked().write(true).create(true).truncate(true).mode(mode).open(path);
+    file.and_then(|mut file| file.write_all(contents))
+        .map_err(|error| Failure::in_job_folder("write", path, error))
+}
+
+/// Options under which a planted link or pipe is an error, and never a wait.
+fn unblocked() -> fs::OpenOptions {
+    let mut options = File::options();
+    options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed());
+    options
+}
+
+fn link_resource(folder: &Path, name: &Path, target: &Path) -> Result<(), Failure> {
+    let link = |path: &Path, target: &Path| {
+        let _ = fs::remove_file(path);
+        symlink(target, path).map_err(|error| Failure::in_job_folder("link", path, error))
+    };
+    // Hadoop's `ContainerExecutor` puts a wildcard's links at the top, whatever precedes the star.
+    if name.ends_with("*") {
+        let unlisted = |error| Failure::in_job_folder("list", target, error);
+        return fs::read_dir(target).map_err(unlisted)?.try_for_each(|child| {
+            let child = child.map_err(unlisted)?;
+            link(&folder.join(child.file_name()), &child.path())
+        });
+    }
+    let path: PathBuf = folder.components().chain(name.components()).collect();
+    path.parent().filter(|parent| *parent != folder).map_or(Ok(()), make_folders)?;
+    link(&path, target)
+}
+
+fn keep_tail(path: &Path, from: u64, bytes: u64) -> io::Result<()> {
+    let (mut reader, mut writer) =
+        (unblocked().read(true).open(path)?, unblocked().write(true).open(path)?);
+    reader.seek(SeekFrom::Start(from))?;
+    // Through a trait object, since the kernel refuses to copy between overlapping ranges.
+    let kept = io::copy(&mut reader.take(bytes), &mut writer as &mut dyn Write)?;
+    writer.set_len(kept)
+}

@@ -1,0 +1,155 @@
+//! The daemon's only way to act on jobs' processes and files.
+//!
+//! Each order has a socket pair of its own, one end of which is passed over the control socket.
+//! Behind it is a root process when containers run as other users, and otherwise a thread of the
+//! daemon that runs the same code.
+
+mod folders;
+mod orders;
+mod server;
+mod users;
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+
+use creel_linux::user::User;
+use rustix::net::{
+    AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+    sendmsg, socketpair,
+};
+
+pub(crate) use self::orders::{Home, Launch, Order, Reply};
+pub(crate) use self::server::run;
+use self::server::{Mandate, Switching};
+pub use self::users::{UserRules, UsersError};
+use crate::failure::Failure;
+use crate::{ContainersConfig, blocking, frames, hidden};
+
+/// The helper ends with the last clone.
+#[derive(Clone)]
+pub struct Helper(Arc<Link>);
+
+struct Link {
+    control: OwnedFd,
+    ownership: String,
+    process: Option<Child>,
+}
+
+impl Helper {
+    /// A helper that runs everything as the current user.
+    pub fn unprivileged(config: &ContainersConfig) -> io::Result<Self> {
+        let (control, served) = control_pair()?;
+        let mandate = Mandate::new(config, None);
+        std::thread::Builder::new()
+            .name("helper".into())
+            .spawn(move || server::serve(&served, mandate))?;
+        let ownership = format!("uid {}", rustix::process::geteuid().as_raw());
+        Ok(Self(Arc::new(Link { control, ownership, process: None })))
+    }
+
+    /// Starts a root process that runs containers as other users, and hands the local and log
+    /// folders to `daemon`. The caller is root, and becomes `daemon` next.
+    pub fn privileged(config: &ContainersConfig, daemon: &User) -> io::Result<Self> {
+        for root in config.local_dirs.iter().chain(&config.log_dirs) {
+            // The disk checks report a folder that is left unusable.
+            if let Err(error) = folders::hand_over(root, daemon) {
+                tracing::warn!("cannot hand {} to {}: {error}", root.display(), daemon.name);
+            }
+        }
+        let (control, served) = control_pair()?;
+        let switching = Switching { daemon: daemon.clone(), rules: config.users.clone() };
+        let mut command = hidden::command(
+            &config.program,
+            hidden::HELPER,
+            &Mandate::new(config, Some(switching)),
+        )?;
+        let process = command.stdin(served).stdout(Stdio::null()).process_group(0).spawn()?;
+        let ownership = format!("{} under {}:{}", config.users.ownership(), daemon.uid, daemon.gid);
+        Ok(Self(Arc::new(Link { control, ownership, process: Some(process) })))
+    }
+
+    /// Differs between two helpers if the files made by one are of no use to the other.
+    pub(crate) fn ownership(&self) -> &str {
+        &self.0.ownership
+    }
+
+    /// Gives an order that has a single reply.
+    pub(crate) fn perform_blocking(&self, order: &Order) -> Result<(), Failure> {
+        match self.send(order, None).and_then(frames::read).map_err(unreachable_helper)? {
+            Reply::Failed(failure) => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn perform(&self, order: Order) -> Result<(), Failure> {
+        let helper = self.clone();
+        blocking(move || helper.perform_blocking(&order)).await
+    }
+
+    /// Removes a tree. What stays is swept at the next start.
+    pub(crate) async fn remove(&self, path: PathBuf) {
+        if let Err(failure) = self.perform(Order::Remove(path)).await {
+            tracing::warn!("{failure}");
+        }
+    }
+
+    /// Gives an order that starts a process, and returns its first reply and the way to talk to it.
+    pub(crate) async fn converse(
+        &self,
+        order: Order,
+        file: File,
+    ) -> Result<(Reply, tokio::net::UnixStream), Failure> {
+        let helper = self.clone();
+        let exchange = async {
+            let stream = blocking(move || helper.send(&order, Some(&file))).await?;
+            stream.set_nonblocking(true)?;
+            let mut stream = tokio::net::UnixStream::from_std(stream)?;
+            Ok((frames::receive(&mut stream).await?, stream))
+        };
+        match exchange.await.map_err(unreachable_helper)? {
+            (Reply::Failed(failure), _) => Err(failure),
+            answered => Ok(answered),
+        }
+    }
+
+    fn send(&self, order: &Order, file: Option<&File>) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let descriptors: Vec<_> =
+            [theirs.as_fd()].into_iter().chain(file.map(File::as_fd)).collect();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut attached = SendAncillaryBuffer::new(&mut space);
+        attached.push(SendAncillaryMessage::ScmRights(&descriptors));
+        rustix::io::retry_on_intr(|| {
+            sendmsg(&self.0.control, &[IoSlice::new(&[0])], &mut attached, SendFlags::NOSIGNAL)
+        })?;
+        // Kept open, it would hide the helper's death from the write below.
+        drop(theirs);
+        frames::write(&ours, order)?;
+        Ok(ours)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if let Some(process) = &mut self.process
+            && rustix::net::shutdown(&self.control, rustix::net::Shutdown::Both).is_ok()
+        {
+            let _ = process.wait();
+        }
+    }
+}
+
+fn control_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    Ok(socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?)
+}
+
+fn unreachable_helper(error: io::Error) -> Failure {
+    Failure::node(format!("creel's helper did not answer: {error}"))
+}

@@ -1,0 +1,261 @@
+//! The helper's side. It may be root, so it trusts only its mandate, and checks every order.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+
+use creel_linux::cgroup::Placement;
+use creel_linux::process::ProcessId;
+use creel_linux::user::User;
+use creel_model::ApplicationId;
+use rustix::fs::Mode;
+use rustix::io::Errno;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::process::{self, Pid};
+use serde::{Deserialize, Serialize};
+
+use super::folders::{self, Job};
+use super::{Launch, Order, Reply, UserRules};
+use crate::failure::Failure;
+use crate::launch::Plan;
+use crate::{ContainersConfig, Signal, frames, hidden, layout};
+
+/// The file system types of cgroup v1 and v2.
+const CGROUP_MAGICS: [rustix::fs::FsWord; 2] = [0x0027_e0eb, 0x6367_7270];
+
+/// Fixed when the helper starts, before the daemon has read anything from the network.
+#[derive(Serialize, Deserialize)]
+pub struct Mandate {
+    program: PathBuf,
+    local_dirs: Vec<PathBuf>,
+    log_dirs: Vec<PathBuf>,
+    switching: Option<Switching>,
+}
+
+/// Present when the helper is root and jobs run as other users.
+#[derive(Serialize, Deserialize)]
+pub struct Switching {
+    pub daemon: User,
+    pub rules: UserRules,
+}
+
+/// The root helper's `main`. The control socket is its standard input.
+pub fn run(mandate: Mandate) -> io::Result<()> {
+    // Inherited by every container: the daemon's group may read a job's files, and nobody else.
+    process::umask(Mode::from_raw_mode(0o027));
+    serve(io::stdin(), mandate)
+}
+
+/// Returns when the daemon closes the control socket.
+pub fn serve(control: impl AsFd, mandate: Mandate) -> io::Result<()> {
+    let mandate = Arc::new(mandate);
+    loop {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut attached = RecvAncillaryBuffer::new(&mut space);
+        let received = rustix::io::retry_on_intr(|| {
+            recvmsg(
+                &control,
+                &mut [IoSliceMut::new(&mut [0])],
+                &mut attached,
+                RecvFlags::CMSG_CLOEXEC,
+            )
+        })?;
+        if received.bytes == 0 {
+            return Ok(());
+        }
+        if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = attached.drain().next()
+            && let Some(stream) = descriptors.next()
+        {
+            let (mandate, file) = (mandate.clone(), descriptors.next().map(File::from));
+            // Without a thread the stream closes, which the daemon takes as this order's failure.
+            let _ = std::thread::Builder::new()
+                .name("order".into())
+                .spawn(move || mandate.answer(stream.into(), file));
+        }
+    }
+}
+
+impl Mandate {
+    pub fn new(config: &ContainersConfig, switching: Option<Switching>) -> Self {
+        let ContainersConfig { program, local_dirs, log_dirs, .. } = config.clone();
+        Self { program, local_dirs, log_dirs, switching }
+    }
+
+    fn answer(&self, stream: UnixStream, file: Option<File>) -> io::Result<()> {
+        match self.carry_out(frames::read(&stream)?, &stream, file) {
+            Ok(None) => frames::write(&stream, &Reply::Done),
+            Err(failure) => frames::write(&stream, &Reply::Failed(failure)),
+            Ok(Some(mut child)) => {
+                drop(stream);
+                child.wait().map(drop)
+            }
+        }
+    }
+
+    fn carry_out(
+        &self,
+        order: Order,
+        stream: &UnixStream,
+        file: Option<File>,
+    ) -> Result<Option<Child>, Failure> {
+        let command = match order {
+            Order::Launch(launch) => self.prepare_supervisor(*launch)?,
+            Order::Localize { user, application, local_dirs, public } => {
+                self.prepare_localizer(&user, application, &local_dirs, public)?
+            }
+            Order::SignalGroup { user, leader, signal } => {
+                return self.signal_group(&user, leader, signal).map(|()| None);
+            }
+            Order::Kill { user, processes } => return self.kill(&user, &processes).map(|()| None),
+            Order::TrimLogs { user, container, log_dir, keep_bytes } => {
+                require_among([&log_dir], &self.log_dirs)?;
+                return self.job(&user)?.trim_logs(&log_dir, container, keep_bytes).map(|()| None);
+            }
+            Order::NoteInLogs { user, container, log_dir, text } => {
+                require_among([&log_dir], &self.log_dirs)?;
+                let note = layout::container_logs(&log_dir, container).join(layout::NOTE);
+                return self.job(&user)?.write_log(&note, &text).map(|()| None);
+            }
+            Order::Remove(path) => return self.remove(&path).map(|()| None),
+        };
+        // The command is dropped here, and with it the helper's share in the file's lock.
+        let spawn = |mut command: Command| {
+            let file = file.ok_or_else(|| io::Error::other("the order came without its file"))?;
+            command.stdin(file).stdout(OwnedFd::from(stream.try_clone()?)).spawn()
+        };
+        spawn(command).map(Some).map_err(|error| self.cannot_start(&error))
+    }
+
+    fn prepare_supervisor(&self, launch: Launch) -> Result<Command, Failure> {
+        require_among(launch.local_dirs.iter().chain([&launch.home.local_dir]), &self.local_dirs)?;
+        require_among(launch.log_dirs.iter().chain([&launch.home.log_dir]), &self.log_dirs)?;
+        self.require_own_cgroups(&launch.placement)?;
+        self.require_own_cgroups(&launch.supervisor_placement)?;
+        let job = self.job(&launch.user)?;
+        let script = job.prepare_container(&launch)?;
+        let plan = Plan {
+            account: job.account,
+            script,
+            placement: launch.placement,
+            supervisor_placement: launch.supervisor_placement,
+            kill_grace: launch.kill_grace,
+        };
+        let mut command = hidden::command(&self.program, hidden::SUPERVISOR, &plan)
+            .map_err(|error| self.cannot_start(&error))?;
+        // It outlives the daemon, so it must not hold the daemon's log open.
+        command.stderr(Stdio::null()).current_dir("/");
+        Ok(command)
+    }
+
+    fn prepare_localizer(
+        &self,
+        user: &str,
+        application: ApplicationId,
+        local_dirs: &[PathBuf],
+        public: bool,
+    ) -> Result<Command, Failure> {
+        require_among(local_dirs, &self.local_dirs)?;
+        let job = self.job(user)?;
+        for local_dir in local_dirs {
+            // Only a download to this disk has to fail, and it will.
+            let _ = job.prepare_application(local_dir, application);
+        }
+        let account = if public { job.daemon } else { job.account.as_ref() };
+        let mut command = hidden::command(&self.program, hidden::LOCALIZER, &account)
+            .map_err(|error| self.cannot_start(&error))?;
+        command
+            .env("HADOOP_USER_NAME", user)
+            .env("HADOOP_TOKEN_FILE_LOCATION", "/proc/self/fd/0")
+            .process_group(0);
+        Ok(command)
+    }
+
+    fn signal_group(&self, user: &str, leader: ProcessId, signal: Signal) -> Result<(), Failure> {
+        let signal = match signal {
+            Signal::Quit => process::Signal::QUIT,
+            Signal::Terminate => process::Signal::TERM,
+            Signal::Kill => process::Signal::KILL,
+        };
+        // A group number of 1 would mean every process.
+        let Some(group) =
+            Pid::from_raw(leader.pid.max(0)).filter(|pid| !pid.is_init() && leader.is_alive())
+        else {
+            return Ok(());
+        };
+        self.job(user)?.require_owner(leader)?;
+        match process::kill_process_group(group, signal) {
+            Ok(()) | Err(Errno::SRCH) => Ok(()),
+            Err(errno) => Err(cannot_signal(leader, &errno.into())),
+        }
+    }
+
+    fn kill(&self, user: &str, processes: &[ProcessId]) -> Result<(), Failure> {
+        let job = self.job(user)?;
+        let kill = |process: &ProcessId| {
+            job.require_owner(*process)?;
+            process.signal(process::Signal::KILL).map_err(|error| cannot_signal(*process, &error))
+        };
+        // One refusal must not spare the rest.
+        processes.iter().map(kill).fold(Ok(()), Result::and)
+    }
+
+    fn remove(&self, path: &Path) -> Result<(), Failure> {
+        let roots = self.local_dirs.iter().chain(&self.log_dirs);
+        let beneath =
+            roots.filter_map(|root| Some((root, layout::confined(path.strip_prefix(root).ok()?)?)));
+        let (root, relative) =
+            beneath.max_by_key(|(root, _)| root.as_os_str().len()).ok_or_else(|| not_ours(path))?;
+        folders::remove(root, &relative).map_err(|error| Failure::disk("remove", path, error))
+    }
+
+    fn job<'a>(&'a self, user: &'a str) -> Result<Job<'a>, Failure> {
+        layout::check_user_name(user).map_err(Failure::job)?;
+        let switching = self.switching.as_ref();
+        let account =
+            switching.map(|with| with.rules.account_for(user, &with.daemon)).transpose()?;
+        Ok(Job { user, account, daemon: switching.map(|with| &with.daemon) })
+    }
+
+    /// The supervisor writes into these folders as root.
+    fn require_own_cgroups(&self, placement: &Placement) -> Result<(), Failure> {
+        let Some(Switching { daemon, .. }) = &self.switching else { return Ok(()) };
+        let is_own = |folder: &&Path| {
+            rustix::fs::statfs(*folder).is_ok_and(|system| CGROUP_MAGICS.contains(&system.f_type))
+                && folder.canonicalize().is_ok_and(|real| real == **folder)
+                && folder.metadata().is_ok_and(|metadata| metadata.uid() == daemon.uid)
+        };
+        placement
+            .folders()
+            .find(|folder| !is_own(folder))
+            .map_or(Ok(()), |folder| Err(not_ours(folder)))
+    }
+
+    fn cannot_start(&self, error: &io::Error) -> Failure {
+        Failure::node(format!("cannot run {}: {error}", self.program.display()))
+    }
+}
+
+fn require_among<'a>(
+    asked: impl IntoIterator<Item = &'a PathBuf>,
+    allowed: &[PathBuf],
+) -> Result<(), Failure> {
+    asked
+        .into_iter()
+        .find(|folder| !allowed.contains(folder))
+        .map_or(Ok(()), |folder| Err(not_ours(folder)))
+}
+
+fn not_ours(path: &Path) -> Failure {
+    Failure::node(format!("{} is not one of this node's folders", path.display()))
+}
+
+fn cannot_signal(process: ProcessId, error: &io::Error) -> Failure {
+    Failure::node(format!("cannot signal process {}: {error}", process.pid))
+}

@@ -1,0 +1,112 @@
+//! The parent of one container. It holds the exit code, which a restarted daemon could not collect.
+//!
+//! Standard input is its status file, and standard output a socket to the daemon that launched it.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use creel_linux::cgroup::Placement;
+use creel_linux::process::{ProcessId, become_subreaper};
+use creel_linux::signals::{Signal, SignalQueue};
+use creel_linux::spawn::Spawn;
+use creel_linux::user::User;
+use rustix::io::Errno;
+use rustix::process::{WaitOptions, WaitStatus, setsid, wait};
+use serde::{Deserialize, Serialize};
+
+use super::status_file::{Processes, Status};
+use crate::failure::Failure;
+use crate::frames;
+use crate::helper::Reply;
+
+/// How soon the sweep looks again for processes that were forked while it killed their parents.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub account: Option<User>,
+    pub script: PathBuf,
+    pub placement: Placement,
+    pub supervisor_placement: Placement,
+    pub kill_grace: Duration,
+}
+
+pub fn supervise(plan: &Plan) -> io::Result<()> {
+    // What is meant for the daemon, such as a `pkill creel`, must not cost a container.
+    let signals =
+        SignalQueue::block(&[Signal::CHILD, Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT])?;
+    let status_file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let daemon = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let processes = match start(plan) {
+        Ok(processes) => processes,
+        Err(error) => {
+            let failure = Failure::node(format!("cannot start the container's shell: {error}"));
+            return frames::write(&daemon, &Reply::Failed(failure));
+        }
+    };
+    // The disk may have failed and the daemon may be gone. Either way of reporting is enough.
+    let report = |exit_code, reply| {
+        let _ = Status { processes, exit_code }.write(&status_file);
+        let _ = frames::write(&daemon, &reply);
+    };
+    report(None, Reply::Started(processes));
+    let exit_code = await_exit(processes.leader)?;
+    sweep(processes.supervisor, &signals, plan.kill_grace)?;
+    report(Some(exit_code), Reply::Exited(exit_code));
+    Ok(())
+}
+
+fn start(plan: &Plan) -> io::Result<Processes> {
+    setsid()?;
+    become_subreaper()?;
+    plan.supervisor_placement.enter()?;
+    let supervisor = ProcessId::current()?;
+    let mut shell = Command::new("/bin/bash");
+    shell.arg(&plan.script).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let leader =
+        Spawn { placement: &plan.placement, new_session: true, user: plan.account.as_ref() }
+            .start(shell)?;
+    Ok(Processes { supervisor, leader: ProcessId::of(leader.as_raw_pid())? })
+}
+
+/// Reaps orphans until the leader ends.
+fn await_exit(leader: ProcessId) -> io::Result<i32> {
+    loop {
+        match rustix::io::retry_on_intr(|| wait(WaitOptions::empty()))? {
+            Some((pid, status)) if pid.as_raw_pid() == leader.pid => return Ok(exit_code(status)),
+            _ => {}
+        }
+    }
+}
+
+fn exit_code(status: WaitStatus) -> i32 {
+    status.exit_status().unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0))
+}
+
+/// Ends what the leader left behind. Orphans become this process's children, so none can hide.
+fn sweep(supervisor: ProcessId, signals: &SignalQueue, grace: Duration) -> io::Result<()> {
+    let signal_all =
+        |signal| supervisor.descendants().iter().for_each(|process| drop(process.signal(signal)));
+    let mut deadline = None;
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => continue,
+            Ok(None) => {}
+            Err(Errno::CHILD) => return Ok(()),
+            Err(errno) => return Err(errno.into()),
+        }
+        let deadline = *deadline.get_or_insert_with(|| {
+            signal_all(Signal::TERM);
+            Instant::now() + grace
+        });
+        let remaining = deadline.checked_duration_since(Instant::now());
+        if remaining.is_none() {
+            signal_all(Signal::KILL);
+        }
+        signals.wait(Some(remaining.unwrap_or(SWEEP_INTERVAL)))?;
+    }
+}

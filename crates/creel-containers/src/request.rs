@@ -1,0 +1,136 @@
+//! What a caller asks for.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use creel_model::{ContainerId, Resources};
+use serde::{Deserialize, Serialize};
+
+use crate::layout;
+
+/// Everything needed to run one container. The caller has already verified who is asking.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ContainerRequest {
+    pub id: ContainerId,
+    /// The job's user. The Unix account that runs it may be another, as the settings decide.
+    pub user: String,
+    pub resource: Resources,
+    pub priority: i32,
+    pub is_application_master: bool,
+    /// Joined with spaces and run by bash, after the expansions that YARN defines.
+    pub commands: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    /// Files to fetch, by the name of their link in the working folder.
+    pub resources: BTreeMap<String, LocalResource>,
+    /// Hadoop's serialised credentials, or nothing.
+    #[serde(with = "crate::base64_text")]
+    pub credentials: Vec<u8>,
+    /// What to hand each auxiliary service, by its name.
+    pub service_data: BTreeMap<String, Vec<u8>>,
+    /// Kept with the container, also across a restart, and never looked into.
+    #[serde(with = "crate::base64_text")]
+    pub attachment: Vec<u8>,
+}
+
+impl ContainerRequest {
+    /// A request with no resources, environment or credentials.
+    pub fn new(id: ContainerId, user: &str, resource: Resources, command: &str) -> Self {
+        Self {
+            id,
+            user: user.to_owned(),
+            resource,
+            priority: 0,
+            is_application_master: false,
+            commands: vec![command.to_owned()],
+            environment: BTreeMap::new(),
+            resources: BTreeMap::new(),
+            credentials: Vec::new(),
+            service_data: BTreeMap::new(),
+            attachment: Vec::new(),
+        }
+    }
+
+    /// Checks the names that become paths on the node.
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        layout::check_user_name(&self.user)?;
+        let confine = |name: &String| {
+            let link = layout::confined(Path::new(name)).filter(|link| link.file_name().is_some());
+            link.ok_or_else(|| format!("the link name {name:?} escapes the working folder"))
+        };
+        let links = self.resources.keys().map(confine).collect::<Result<HashSet<_>, _>>()?;
+        match links.iter().find(|link| link.ancestors().skip(1).any(|above| links.contains(above)))
+        {
+            Some(link) => Err(format!("the link name {link:?} leads through another resource")),
+            None => Ok(()),
+        }
+    }
+
+    /// The contents of `container_tokens`, which Hadoop's clients parse even when it holds no token.
+    pub(crate) fn token_file(&self) -> &[u8] {
+        const NO_CREDENTIALS: &[u8] = b"HDTS\0\0\0";
+        if self.credentials.is_empty() { NO_CREDENTIALS } else { &self.credentials }
+    }
+}
+
+/// A file or folder that a container needs on the node before it starts.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LocalResource {
+    pub url: ResourceUrl,
+    /// The source's modification time, which must match exactly.
+    pub timestamp_ms: i64,
+    pub kind: ResourceKind,
+    pub visibility: Visibility,
+}
+
+/// Where a resource comes from. The path is not percent-encoded.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ResourceUrl {
+    /// Empty for the cluster's default file system.
+    pub scheme: String,
+    /// `host`, `host:port`, a name service, or empty.
+    pub authority: String,
+    pub path: String,
+}
+
+impl ResourceUrl {
+    pub fn file(path: impl Into<String>) -> Self {
+        Self { scheme: "file".to_owned(), authority: String::new(), path: path.into() }
+    }
+}
+
+impl std::fmt::Display for ResourceUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.scheme.as_str(), self.authority.as_str()) {
+            ("", _) => f.write_str(&self.path),
+            (scheme, "") => write!(f, "{scheme}:{}", self.path),
+            (scheme, authority) => write!(f, "{scheme}://{authority}{}", self.path),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ResourceKind {
+    /// Copied as it is.
+    File,
+    /// Unpacked, if the source's suffix names a known format.
+    Archive,
+    /// A jar that is kept whole, beside those of its entries that match a regular expression.
+    Pattern(Option<String>),
+}
+
+/// Who may share the downloaded copy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Visibility {
+    Public,
+    Private,
+    Application,
+}
+
+/// The signals that YARN lets a caller send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Signal {
+    /// Makes a JVM print its threads.
+    Quit,
+    Terminate,
+    Kill,
+}

@@ -1,0 +1,230 @@
+//! Opens the node's folders and carries on from the records that it finds.
+
+use std::fs::{File, TryLockError};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_machine::disk_health::Policy;
+use creel_model::auxiliary::AuxiliaryServices;
+use creel_model::events::container::ContainerEvent;
+use creel_model::{ByteSize, Events};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::sleep;
+
+use crate::application::{ApplicationRecord, Stage};
+use crate::container::{Container, ContainerRecord};
+use crate::disks::Disks;
+use crate::driver::{self, Driver, Start};
+use crate::enforce::Enforcer;
+use crate::health::{Breaker, HealthScript};
+use crate::launch::Supervised;
+use crate::localize::{Cache, Localized};
+use crate::node::Node;
+use crate::store::{self, NewerRecord};
+use crate::sweep::Leftovers;
+use crate::{ContainersConfig, Helper, LogAggregator, Phase, epoch_ms, layout};
+
+/// A predecessor that was just killed may take this long to let go of the folders.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_POLL: Duration = Duration::from_millis(20);
+
+/// What [`Containers`](crate::Containers) works with.
+pub struct Collaborators {
+    pub helper: Helper,
+    pub enforcer: Enforcer,
+    pub events: Events,
+    /// A folder of its own, for the records that a restart needs.
+    pub state_dir: PathBuf,
+    pub node: NodeAddress,
+    pub services: AuxiliaryServices,
+    pub aggregator: Option<Arc<dyn LogAggregator>>,
+}
+
+/// What containers are told about their node.
+#[derive(Debug, Clone)]
+pub struct NodeAddress {
+    pub host: String,
+    pub port: u16,
+    pub http_port: u16,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("another creel is using {}: give each its own yarn.nodemanager.local-dirs", .0.display())]
+    FolderInUse(PathBuf),
+    #[error(transparent)]
+    NewerRecord(#[from] NewerRecord),
+}
+
+/// Blocks.
+pub fn start(
+    config: ContainersConfig,
+    with: Collaborators,
+    runtime: Handle,
+) -> Result<Arc<Node>, StartError> {
+    let Collaborators { helper, enforcer, events, state_dir, node: address, services, aggregator } =
+        with;
+    let policy = config.disk_policy;
+    let until_full = Policy {
+        max_used_percent: 100.0,
+        resume_used_percent: 100.0,
+        min_free: ByteSize(0),
+        ..policy
+    };
+    let local = Disks::watch(&config.local_dirs, policy, &events);
+    let folder_locks = local
+        .readable()
+        .into_iter()
+        .filter_map(|dir| lock(dir).transpose())
+        .collect::<Result<_, _>>()?;
+    let cache =
+        Cache::open(config.localizer.clone(), config.cache_target, helper.clone(), local.clone())?;
+    let node = Arc::new(Node {
+        state: Disks::watch(std::slice::from_ref(&state_dir), until_full, &events),
+        logs: Disks::watch(&config.log_dirs, policy, &events),
+        folder_locks: Mutex::new(folder_locks),
+        cache: Arc::new(cache),
+        breaker: Mutex::new(Breaker::new(config.max_launch_failures, config.launch_pause)),
+        sweep: Default::default(),
+        registry: Default::default(),
+        changes: Default::default(),
+        draining: Default::default(),
+        script_errors: Default::default(),
+        last_assessment: Default::default(),
+        tasks: Default::default(),
+        stopping: Default::default(),
+        config,
+        address,
+        helper,
+        enforcer,
+        events,
+        services,
+        aggregator,
+        state_dir,
+        local,
+        runtime,
+    });
+    let drivers = recover(&node)?;
+    node.enforcer.remove_strays();
+    Leftovers::find(&node).remove_in_background(&node);
+
+    for (driver, start) in drivers {
+        let activity = driver.application.activity.token();
+        node.spawn(driver.run(start, activity));
+    }
+    for application in
+        node.applications().into_iter().filter(|application| application.stage() != Stage::Running)
+    {
+        node.spawn(application.conclude(node.clone()));
+    }
+    node.spawn(trim_caches(node.clone()));
+    for (position, script) in node.config.health_scripts.iter().enumerate() {
+        node.spawn(run_health_script(node.clone(), position, script.clone()));
+    }
+    Ok(node)
+}
+
+/// `None` where the file system has no locks.
+fn lock(folder: PathBuf) -> Result<Option<File>, StartError> {
+    let Ok(file) = File::open(&folder) else { return Ok(None) };
+    let deadline = std::time::Instant::now() + LOCK_PATIENCE;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(Some(file)),
+            Err(TryLockError::Error(_)) => return Ok(None),
+            Err(TryLockError::WouldBlock) if std::time::Instant::now() < deadline => {
+                std::thread::sleep(LOCK_POLL)
+            }
+            Err(TryLockError::WouldBlock) => return Err(StartError::FolderInUse(folder)),
+        }
+    }
+}
+
+fn recover(node: &Arc<Node>) -> Result<Vec<(Driver, Start)>, StartError> {
+    let mut places = node.state.readable();
+    places.extend(node.local.readable().iter().map(|dir| layout::records(dir)));
+    let (applications, containers) =
+        (store::load::<ApplicationRecord>(&places)?, store::load::<ContainerRecord>(&places)?);
+
+    let mut registry = node.registry.lock();
+    registry
+        .applications
+        .extend(applications.into_iter().map(|record| (record.id, node.new_application(record))));
+    let mut drivers = Vec::new();
+    for record in containers {
+        let application = registry.applications.entry(record.request.id.application());
+        let application = application
+            .or_insert_with(|| node.new_application(ApplicationRecord::of_first(&record)))
+            .clone();
+        application.record.lock().add(&record);
+        let (container, start) = pick_up(node, record);
+        registry.containers.insert(container.id, container.clone());
+        drivers.push((Driver { node: node.clone(), application, container }, start));
+    }
+    for application in registry.applications.values() {
+        let record = application.record.lock().clone();
+        if record.stage == Stage::Running {
+            restore_services(node, &record);
+        }
+        // Restores a copy that was lost.
+        let _ = application.slot.save(|| record);
+    }
+    Ok(drivers)
+}
+
+fn pick_up(node: &Node, mut record: ContainerRecord) -> (Arc<Container>, Start) {
+    if record.ending.is_some() {
+        return (node.new_container(record, Phase::CleanedUp), Start::Ended);
+    }
+    let is_readable =
+        record.home.as_ref().is_some_and(|home| node.local.is_readable(&home.local_dir));
+    let Some(supervised) =
+        Supervised::adopt(record.status_file().filter(|_| is_readable), record.processes)
+    else {
+        return (node.new_container(record, Phase::Localizing), Start::Fresh);
+    };
+    record.processes = Some(supervised.processes);
+    record.started_ms.get_or_insert_with(epoch_ms);
+    let localized =
+        Localized { entries: node.cache.entries_of(&record.request), ..Localized::default() };
+    let container = node.new_container(record, Phase::Running);
+    let watched = driver::enclose(node, &container)
+        .and_then(|_| driver::watch(node, &container, supervised.processes));
+    if let Err(failure) = watched {
+        tracing::warn!("{} keeps running, but its limits are not watched: {failure}", container.id);
+    }
+    container.wishes_changed.notify_one();
+    node.events.emit(ContainerEvent::Adopted { container: container.id });
+    (container, Start::Adopted(supervised, localized))
+}
+
+fn restore_services(node: &Node, record: &ApplicationRecord) {
+    let application = node.as_services_see(record.id, &record.user);
+    for (name, data) in &record.service_data {
+        if let Some(Err(error)) =
+            node.services.get(name).map(|service| service.start_application(&application, data))
+        {
+            tracing::warn!("{name} no longer serves {}: {error}", record.id);
+        }
+    }
+}
+
+async fn trim_caches(node: Arc<Node>) {
+    loop {
+        sleep(node.config.cache_interval).await;
+        node.cache.trim().await;
+    }
+}
+
+async fn run_health_script(node: Arc<Node>, position: usize, script: HealthScript) {
+    loop {
+        match script.run().await {
+            Some(error) => node.script_errors.lock().insert(position, error),
+            None => node.script_errors.lock().remove(&position),
+        };
+        node.assess();
+        sleep(script.interval).await;
+    }
+}

@@ -1,0 +1,77 @@
+//! What callers learn about containers and the node.
+
+use std::sync::Arc;
+
+use creel_machine::disk_health::Report;
+use creel_model::{ApplicationId, ContainerId, ExitStatus, Resources, Workload};
+use serde::{Deserialize, Serialize};
+
+use crate::enforce::Usage;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Localizing,
+    /// Waiting for room, or being launched.
+    Scheduled,
+    Running,
+    Exited,
+    /// Its processes and cgroups are gone, so its resources can be granted again.
+    CleanedUp,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ContainerStatus {
+    pub id: ContainerId,
+    pub user: String,
+    pub resource: Resources,
+    pub priority: i32,
+    pub is_application_master: bool,
+    pub workload: Workload,
+    pub phase: Phase,
+    /// Present from `Exited` on.
+    pub exit_status: Option<ExitStatus>,
+    pub diagnostics: String,
+    pub usage: Usage,
+    pub pid: Option<i32>,
+    /// Times are milliseconds since the epoch.
+    pub accepted_ms: u64,
+    pub started_ms: Option<u64>,
+    pub finished_ms: Option<u64>,
+    #[serde(skip)]
+    pub attachment: Arc<[u8]>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ApplicationStatus {
+    pub id: ApplicationId,
+    pub user: String,
+    /// Every container that it has had on this node.
+    pub containers: Vec<ContainerId>,
+    /// It has ended, and its containers, folders or logs are still being dealt with.
+    pub finishing: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    /// Reporting `false` makes the ResourceManager drop the node's containers.
+    pub healthy: bool,
+    pub report: String,
+    pub checked_ms: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Summary {
+    pub localizing: usize,
+    pub scheduled: usize,
+    pub running: usize,
+    /// Of the containers that have not been cleaned up.
+    pub granted: Resources,
+    pub applications: usize,
+    pub cached_bytes: u64,
+    /// Why new containers are turned away, if they are.
+    pub refusing: Option<String>,
+    pub health: Health,
+    pub local_dirs: Vec<Report>,
+    pub log_dirs: Vec<Report>,
+}

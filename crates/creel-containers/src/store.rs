@@ -1,0 +1,164 @@
+//! The records that let the next daemon carry on.
+//!
+//! A record is one file, replaced whole and never synced: a reboot ends what it describes. It can
+//! have copies on several disks, so that losing the state folder loses no running work.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use creel_linux::files::{self, Durability};
+use creel_model::stored::{Format, StoredError};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::failure::Failure;
+
+static BOOT_ID: LazyLock<String> =
+    LazyLock::new(|| creel_linux::process::boot_id().unwrap_or_default());
+
+pub trait Record: Serialize + DeserializeOwned {
+    const FORMAT: Format;
+    /// The folder, beneath each place for records, that holds this kind.
+    const FOLDER: &'static str;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stamped<T> {
+    boot_id: String,
+    record: T,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {error}", path.display())]
+pub struct NewerRecord {
+    path: PathBuf,
+    error: StoredError,
+}
+
+/// Where one record is kept.
+pub struct Slot {
+    /// Empty once discarded. The lock also keeps saves in order.
+    copies: Mutex<Vec<PathBuf>>,
+}
+
+impl Slot {
+    pub fn new<R: Record>(places: impl IntoIterator<Item = PathBuf>, name: &impl ToString) -> Self {
+        let copies = places.into_iter().map(|place| place.join(R::FOLDER).join(name.to_string()));
+        Self { copies: Mutex::new(copies.collect()) }
+    }
+
+    /// Writes every copy that it can, and reports the first that it could not.
+    pub fn save<R: Record>(&self, current: impl FnOnce() -> R) -> Result<(), Failure> {
+        let copies = self.copies.lock();
+        let bytes = R::FORMAT.seal_json(&Stamped { boot_id: BOOT_ID.clone(), record: current() });
+        let write = |path: &PathBuf| {
+            with_parent(path, || files::replace(path, &bytes, Durability::Unsynced)).map_err(
+                |error| {
+                    // An outdated copy must not win over a current one.
+                    let _ = fs::remove_file(path);
+                    Failure::disk("save", path, error)
+                },
+            )
+        };
+        copies.iter().map(write).fold(Ok(()), Result::and)
+    }
+
+    pub fn discard(&self) {
+        for path in self.copies.lock().drain(..) {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// The records of this boot, each from the first place with a sound copy. The rest are deleted.
+pub fn load<R: Record>(places: &[PathBuf]) -> Result<Vec<R>, NewerRecord> {
+    let mut records = BTreeMap::<OsString, R>::new();
+    for entry in
+        places.iter().flat_map(|place| fs::read_dir(place.join(R::FOLDER))).flatten().flatten()
+    {
+        let path = entry.path();
+        // A name with a dot is a write that a crash cut short.
+        let is_final = !entry.file_name().to_string_lossy().contains('.');
+        let Ok(bytes) = fs::read(&path) else { continue };
+        match R::FORMAT.open_json::<Stamped<R>>(&bytes) {
+            Ok(stamped) if is_final && stamped.boot_id == *BOOT_ID => {
+                records.entry(entry.file_name()).or_insert(stamped.record);
+                continue;
+            }
+            Ok(_) => {}
+            Err(error @ StoredError::Newer { .. }) => return Err(NewerRecord { path, error }),
+            Err(error) => tracing::warn!("dropping {}: {error}", path.display()),
+        }
+        let _ = fs::remove_file(path);
+    }
+    Ok(records.into_values().collect())
+}
+
+/// Runs `create`, and if the folder for `path` is missing, makes it and tries again.
+pub fn with_parent<T>(path: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match (create(), path.parent()) {
+        (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
+            // Jobs must be able to pass through the local dir, which lies above the private folders.
+            let is_private = |folder: &&Path| folder.ends_with(crate::layout::PRIVATE);
+            parent
+                .ancestors()
+                .find(is_private)
+                .and_then(Path::parent)
+                .map_or(Ok(()), fs::create_dir_all)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+            create()
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Note(u32);
+
+    impl Record for Note {
+        const FORMAT: Format = Format::new(b"note", 1);
+        const FOLDER: &'static str = "notes";
+    }
+
+    #[test]
+    fn a_record_survives_in_any_one_copy_but_not_a_reboot() {
+        let folder = tempfile::tempdir().unwrap();
+        let places = [folder.path().join("state"), folder.path().join("disk")];
+        let slot = Slot::new::<Note>(places.clone(), &"a");
+        slot.save(|| Note(1)).unwrap();
+        fs::write(places[0].join("notes/a"), b"").unwrap();
+        let earlier_boot =
+            Note::FORMAT.seal_json(&Stamped { boot_id: "other".to_owned(), record: Note(2) });
+        fs::write(places[0].join("notes/b"), earlier_boot).unwrap();
+        assert_eq!(load::<Note>(&places).unwrap(), [Note(1)]);
+        assert!(!places[0].join("notes/b").exists());
+
+        slot.discard();
+        slot.save(|| Note(3)).unwrap();
+        assert_eq!(load::<Note>(&places).unwrap(), []);
+    }
+
+    #[test]
+    fn a_newer_record_is_an_error_and_stays() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("notes/a");
+        with_parent(&path, || fs::write(&path, Format::new(b"note", 2).seal(b"{}"))).unwrap();
+        assert!(
+            load::<Note>(&[folder.path().to_owned()])
+                .unwrap_err()
+                .to_string()
+                .contains("newer creel")
+        );
+        assert!(path.exists());
+    }
+}
