@@ -4,16 +4,84 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Describe;
+use super::{Describe, Severity, Subject};
+use crate::{ByteSize, ExitStatus};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum EnforcementEvent {}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryMode {
+    /// A container that passes its grant is killed.
+    Strict,
+    /// A container may pass its grant while the node has room.
+    Elastic,
+    /// Nothing is killed. What `Strict` would have killed is recorded.
+    Observe,
+}
 
-impl fmt::Display for EnforcementEvent {
-    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {}
+impl fmt::Display for MemoryMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Strict => "strict",
+            Self::Elastic => "elastic",
+            Self::Observe => "observe",
+        })
     }
 }
 
-impl Describe for EnforcementEvent {}
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum EnforcementEvent {
+    NodeLimits { cpus: f64, percent: u32, cores: f64, memory: ByteSize, mode: MemoryMode },
+    /// `None` stands for weights alone.
+    CpuCapsChanged { cores_per_vcore: Option<f64> },
+    Killed { container: String, exit_status: ExitStatus, diagnostics: String },
+    /// In observe mode. Recorded once for a container.
+    WouldHaveKilled { container: String, exit_status: ExitStatus, diagnostics: String },
+    Trouble { container: String, problem: String },
+}
+
+impl fmt::Display for EnforcementEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NodeLimits { cpus, percent, cores, memory, mode } => write!(
+                f,
+                "containers may use {memory} of memory, in {mode} mode; \
+                 {cpus} CPUs at {percent}% is {cores} cores"
+            ),
+            Self::CpuCapsChanged { cores_per_vcore: Some(cores) } => {
+                write!(f, "containers are now capped at {cores:.3} cores for each vcore")
+            }
+            Self::CpuCapsChanged { cores_per_vcore: None } => {
+                write!(f, "containers now share CPU by weight, with no cap of their own")
+            }
+            Self::Killed { container, exit_status, diagnostics } => {
+                write!(f, "killed {container} with {exit_status}: {diagnostics}")
+            }
+            Self::WouldHaveKilled { container, exit_status, diagnostics } => write!(
+                f,
+                "observe mode would have killed {container} with {exit_status}: {diagnostics}"
+            ),
+            Self::Trouble { container, problem } => write!(f, "{container}: {problem}"),
+        }
+    }
+}
+
+impl Describe for EnforcementEvent {
+    fn subject(&self) -> Subject {
+        match self {
+            Self::NodeLimits { .. } | Self::CpuCapsChanged { .. } => Subject::Machine,
+            Self::Killed { container, .. }
+            | Self::WouldHaveKilled { container, .. }
+            | Self::Trouble { container, .. } => {
+                container.parse().map_or(Subject::Machine, Subject::Container)
+            }
+        }
+    }
+
+    fn severity(&self) -> Severity {
+        match self {
+            Self::NodeLimits { .. } | Self::CpuCapsChanged { .. } => Severity::Notice,
+            _ => Severity::Warning,
+        }
+    }
+}

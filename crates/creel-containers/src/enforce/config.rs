@@ -1,0 +1,182 @@
+use std::path::{Component, PathBuf};
+use std::time::Duration;
+
+use creel_linux::cgroup::Cgroup;
+use creel_linux::machine;
+use creel_model::events::enforcement::MemoryMode;
+use creel_model::settings::keys::enforcement as keys;
+use creel_model::{ByteSize, SettingError, Settings};
+
+use super::limits::{CpuPolicy, NodeMemory};
+
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_INTERVAL: Duration = Duration::from_secs(3600);
+/// One command can afford close watching, which makes its peak exact enough to report.
+const COMMAND_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EnforcerConfig {
+    pub(super) cgroups: Cgroups,
+    /// `None` for a lone command, whose cgroup goes directly beneath the parent so that its weight
+    /// counts against other commands.
+    pub(super) node: Option<Node>,
+    pub(super) mode: MemoryMode,
+    pub(super) cpu: CpuPolicy,
+    pub(super) virtual_ratio: Option<f64>,
+    pub(super) interval: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Cgroups {
+    Off,
+    /// Beneath the cgroup that creel was started in, as far as that can be written.
+    BeneathOwn,
+    /// Beneath a named cgroup, which must provide every controller.
+    Beneath(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Node {
+    pub(super) name: String,
+    pub(super) memory: NodeMemory,
+}
+
+impl EnforcerConfig {
+    /// `node_name` must differ between the nodes of a machine, and stay the same over restarts.
+    pub fn from_settings(
+        settings: &Settings,
+        node_name: &str,
+        node_vcores: u32,
+    ) -> Result<Self, SettingError> {
+        let interval = settings.get(&keys::MONITOR_INTERVAL)?;
+        if !(MIN_INTERVAL..=MAX_INTERVAL).contains(&interval) {
+            return Err(settings.invalid(&keys::MONITOR_INTERVAL, "it must be from 10 ms to 1 h"));
+        }
+        let name = node_name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        Ok(Self {
+            cgroups: cgroups(settings)?,
+            node: Some(Node { name: format!("creel-{name}"), memory: node_memory(settings)? }),
+            mode: mode(settings)?,
+            cpu: cpu_policy(settings, node_vcores)?,
+            virtual_ratio: virtual_ratio(settings)?,
+            interval,
+        })
+    }
+
+    /// For one command outside any node.
+    pub fn for_command(mode: MemoryMode, cores_per_vcore: Option<f64>) -> Self {
+        let cpu =
+            CpuPolicy { cpus: cpus(), percent: 100, node_vcores: 1, strict: false, cores_per_vcore };
+        Self {
+            cgroups: Cgroups::BeneathOwn,
+            node: None,
+            mode,
+            cpu,
+            virtual_ratio: None,
+            interval: COMMAND_INTERVAL,
+        }
+    }
+
+    pub fn cores_per_vcore(&self) -> Option<f64> {
+        self.cpu.cores_per_vcore
+    }
+}
+
+fn cgroups(settings: &Settings) -> Result<Cgroups, SettingError> {
+    Ok(match settings.get(&keys::CGROUPS_PARENT)? {
+        _ if !settings.get(&keys::CGROUPS_ENABLED)? => Cgroups::Off,
+        Some(path) if path.components().any(|part| part == Component::ParentDir) => {
+            return Err(settings.invalid(&keys::CGROUPS_PARENT, "it must not contain \"..\""));
+        }
+        Some(path) => Cgroups::Beneath(path),
+        None => Cgroups::BeneathOwn,
+    })
+}
+
+fn mode(settings: &Settings) -> Result<MemoryMode, SettingError> {
+    let elastic = settings.get(&keys::ELASTIC_MEMORY)? || !settings.get(&keys::PHYSICAL_CHECK)?;
+    let implied = if elastic { MemoryMode::Elastic } else { MemoryMode::Strict };
+    Ok(settings.get(&keys::MEMORY_MODE)?.unwrap_or(implied))
+}
+
+fn virtual_ratio(settings: &Settings) -> Result<Option<f64>, SettingError> {
+    match (settings.get(&keys::VIRTUAL_CHECK)?, settings.get(&keys::VIRTUAL_RATIO)?) {
+        (false, _) => Ok(None),
+        (true, ratio) if ratio >= 1.0 => Ok(Some(ratio)),
+        (true, _) => Err(settings.invalid(&keys::VIRTUAL_RATIO, "it must be at least 1")),
+    }
+}
+
+fn cpu_policy(settings: &Settings, node_vcores: u32) -> Result<CpuPolicy, SettingError> {
+    // `NodeManagerHardwareUtils` takes anything above 100 as 100.
+    let percent = settings.get(&keys::CPU_PERCENT)?.min(100);
+    if percent == 0 {
+        return Err(settings.invalid(&keys::CPU_PERCENT, "it must be from 1 to 100"));
+    }
+    let cores_per_vcore = settings.get(&keys::CORES_PER_VCORE)?;
+    if cores_per_vcore.is_some_and(|cores| cores <= 0.0) {
+        return Err(settings.invalid(&keys::CORES_PER_VCORE, "it must be above 0"));
+    }
+    let strict = settings.get(&keys::STRICT_CPU)?;
+    Ok(CpuPolicy { cpus: cpus(), percent, node_vcores, strict, cores_per_vcore })
+}
+
+/// v1 refuses a cap above one that is further up, which may be a fraction of a core.
+fn cpus() -> f64 {
+    let whole = f64::from(machine::cpus());
+    Cgroup::at_start().inherited_cpu_cap().map_or(whole, |cap| cap.min(whole))
+}
+
+fn node_memory(settings: &Settings) -> Result<NodeMemory, SettingError> {
+    let machine = machine::usable_memory_bytes()
+        .map_err(|error| settings.invalid(&keys::NODE_MEMORY_LIMIT, error))?;
+    let reserve = settings.get(&keys::MEMORY_RESERVE)?.map(|size| size.0);
+    if reserve.is_some_and(|reserve| reserve >= machine) {
+        let problem = format!("it leaves nothing of the machine's {}", ByteSize(machine));
+        return Err(settings.invalid(&keys::MEMORY_RESERVE, problem));
+    }
+    let wanted = settings.get(&keys::NODE_MEMORY_LIMIT)?;
+    if wanted.is_some_and(|size| size.as_mb() == 0) {
+        let problem = "it must be at least 1 MB, and a bare number counts bytes";
+        return Err(settings.invalid(&keys::NODE_MEMORY_LIMIT, problem));
+    }
+    Ok(NodeMemory::new(machine, reserve, wanted.map(|size| size.0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(key: &str, value: &str) -> Result<EnforcerConfig, SettingError> {
+        EnforcerConfig::from_settings(&Settings::default().with(key, value), "host:8041", 8)
+    }
+
+    #[test]
+    fn the_defaults_are_strict_memory_and_no_virtual_check() {
+        let config = read("unrelated", "key").unwrap();
+        assert_eq!((config.mode, config.virtual_ratio), (MemoryMode::Strict, None));
+        assert_eq!(config.node.unwrap().name, "creel-host-8041");
+    }
+
+    #[test]
+    fn hadoops_keys_choose_the_mode_and_the_virtual_check() {
+        assert_eq!(read(keys::ELASTIC_MEMORY.key(), "true").unwrap().mode, MemoryMode::Elastic);
+        assert_eq!(read(keys::PHYSICAL_CHECK.key(), "false").unwrap().mode, MemoryMode::Elastic);
+        assert_eq!(read(keys::VIRTUAL_CHECK.key(), "true").unwrap().virtual_ratio, Some(2.1));
+    }
+
+    #[test]
+    fn an_unusable_value_is_refused_under_its_key() {
+        for (key, value) in [
+            (keys::MEMORY_MODE.key(), "lenient"),
+            (keys::CPU_PERCENT.key(), "0"),
+            (keys::CORES_PER_VCORE.key(), "-1"),
+            (keys::MEMORY_RESERVE.key(), "1p"),
+            (keys::NODE_MEMORY_LIMIT.key(), "4096"),
+            (keys::MONITOR_INTERVAL.key(), "0"),
+            (keys::CGROUPS_PARENT.key(), "../up"),
+        ] {
+            assert_eq!(read(key, value).unwrap_err().key, key);
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! One container as the enforcer knows it: its limits, its readings and its end.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use creel_linux::cgroup::{Cgroup, Controller, MemoryAlarm, Version};
+use creel_linux::process::ProcessId;
+use creel_model::Events;
+use creel_model::events::enforcement::{EnforcementEvent, MemoryMode};
+use parking_lot::Mutex;
+
+use super::config::EnforcerConfig;
+use super::diagnostics::{Case, Cause};
+use super::eviction::Candidate;
+use super::grant::{DirectWarden, Grant, Outcome, Usage, Verdict, Warden};
+use super::history::History;
+use super::limits::{CpuPolicy, kernel_limit};
+use super::members::Members;
+use super::meter::{self, Meter, Reading};
+
+const MIN_CGROUP_DELAY: Duration = Duration::from_millis(10);
+const MIN_PROCESS_TREE_DELAY: Duration = Duration::from_millis(100);
+
+pub(super) struct Container {
+    pub(super) name: String,
+    pub(super) cgroup: Cgroup,
+    config: Arc<EnforcerConfig>,
+    events: Events,
+    state: Mutex<State>,
+}
+
+struct State {
+    grant: Grant,
+    history: History,
+    watch: Option<Watch>,
+    /// In observe mode it is only a record.
+    verdict: Option<Verdict>,
+    killer: Option<JoinHandle<()>>,
+    is_unreadable: bool,
+}
+
+struct Watch {
+    meter: Meter,
+    alarm: Option<MemoryAlarm>,
+    members: Members,
+}
+
+impl Container {
+    pub(super) fn new(
+        grant: Grant,
+        cgroup: Cgroup,
+        config: Arc<EnforcerConfig>,
+        events: Events,
+    ) -> Self {
+        let name = grant.name.clone();
+        let history = History::new(Instant::now());
+        let state =
+            State { grant, history, watch: None, verdict: None, killer: None, is_unreadable: false };
+        Self { name, cgroup, config, events, state: Mutex::new(state) }
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        self.state.lock().history.usage
+    }
+
+    pub(super) fn set_size(&self, memory_bytes: u64, vcores: u32) {
+        let grant = &mut self.state.lock().grant;
+        (grant.memory_bytes, grant.vcores) = (memory_bytes, vcores);
+    }
+
+    pub(super) fn limit_cpu(&self, policy: &CpuPolicy) -> io::Result<()> {
+        let vcores = self.state.lock().grant.vcores;
+        self.cgroup.set_cpu_weight(vcores)?;
+        self.cgroup.set_cpu_cap(policy.container_cap(vcores))
+    }
+
+    pub(super) fn limit_memory(&self) -> io::Result<()> {
+        let Some(version) = self.cgroup.version(Controller::Memory) else { return Ok(()) };
+        let limit = self.held_grant().map(|bytes| kernel_limit(bytes, version));
+        match self.cgroup.set_memory_limit(limit) {
+            // It already uses more than a new, lower grant. The next reading will say so.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
+            other => other?,
+        }
+        if self.config.mode == MemoryMode::Observe { Ok(()) } else { self.cgroup.die_together() }
+    }
+
+    pub(super) fn watch(&self, supervisor: ProcessId, warden: Arc<dyn Warden>) -> io::Result<()> {
+        let EnforcerConfig { interval, virtual_ratio, .. } = *self.config;
+        let meter = Meter::open(&self.cgroup, supervisor, interval, virtual_ratio.is_some())?;
+        let members = Members { cgroup: self.cgroup.clone(), supervisor: Some(supervisor), warden };
+        let mut state = self.state.lock();
+        state.history = History::new(Instant::now());
+        state.watch = Some(Watch { meter, alarm: None, members });
+        Ok(())
+    }
+
+    /// Sets the kernel's alarm for the present grant. That takes a while, so it holds no lock.
+    pub(super) fn set_alarm(&self) -> io::Result<()> {
+        let Some(gauge) = self.cgroup.memory_gauge()? else { return Ok(()) };
+        let alarm = gauge.alarm(self.held_grant())?;
+        if let Some(watch) = &mut self.state.lock().watch {
+            watch.alarm = Some(alarm);
+        }
+        Ok(())
+    }
+
+    pub(super) fn with_alarm(&self, action: impl FnOnce(&MemoryAlarm)) {
+        self.state.lock().watch.as_ref().and_then(|watch| watch.alarm.as_ref()).map(action);
+    }
+
+    /// Takes a reading and acts on it. Returns how long the next one can wait.
+    pub(super) fn examine(&self, now: Instant) -> Duration {
+        let mut state = self.state.lock();
+        let Some(reading) = self.read(&mut state, now) else { return Duration::MAX };
+        // The kernel's kill is judged before the reading is kept, which shows only the remains.
+        self.judge_kernel_kill(&mut state, &reading, now);
+        let granted = state.grant.memory_bytes;
+        state.history.record(&reading, granted, now);
+        if state.verdict.is_some() {
+            return Duration::MAX;
+        }
+        if let Some(cause) = self.overrun(&reading, granted) {
+            self.condemn(&mut state, cause, now);
+        } else if state.history.listing_is_stale(granted) {
+            state.list_processes(false);
+        }
+        let version = self.cgroup.version(Controller::Memory);
+        let hair_trigger = version == Some(Version::V1) && self.config.mode == MemoryMode::Strict;
+        let floor = if version.is_some() { MIN_CGROUP_DELAY } else { MIN_PROCESS_TREE_DELAY };
+        state.history.patience(granted, hair_trigger).max(floor)
+    }
+
+    /// `None` if it has not started, or has been dealt with already.
+    pub(super) fn candidate(&self) -> Option<Candidate> {
+        let state = self.state.lock();
+        (state.watch.is_some() && state.verdict.is_none()).then(|| Candidate {
+            name: self.name.clone(),
+            role: state.grant.role,
+            used_bytes: state.history.usage.memory_bytes,
+            granted_bytes: state.grant.memory_bytes,
+            cpu: Duration::from_secs_f64(state.history.usage.cpu_seconds),
+        })
+    }
+
+    pub(super) fn evict(&self, cause: Cause<'_>, now: Instant) {
+        let mut state = self.state.lock();
+        if state.watch.is_some() && state.verdict.is_none() {
+            self.condemn(&mut state, cause, now);
+        }
+    }
+
+    pub(super) fn members(&self) -> Members {
+        match &self.state.lock().watch {
+            Some(watch) => watch.members.clone(),
+            None => Members::unsupervised(self.cgroup.clone(), Arc::new(DirectWarden)),
+        }
+    }
+
+    /// Takes the last reading and stops watching. Only the kernel's kill can still be news.
+    pub(super) fn close(&self) -> Outcome {
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        if let Some(reading) = self.read(&mut state, now) {
+            self.judge_kernel_kill(&mut state, &reading, now);
+            let granted = state.grant.memory_bytes;
+            state.history.record(&reading, granted, now);
+        }
+        state.watch = None;
+        let verdict = state.verdict.clone().filter(|_| self.config.mode != MemoryMode::Observe);
+        let (usage, killer) = (state.history.usage, state.killer.take());
+        drop(state);
+        if let Some(killer) = killer {
+            let _ = killer.join();
+        }
+        Outcome { verdict, usage }
+    }
+
+    pub(super) fn report_trouble(&self, problem: impl fmt::Display) {
+        let (container, problem) = (self.name.clone(), problem.to_string());
+        self.events.emit(EnforcementEvent::Trouble { container, problem });
+    }
+
+    /// The grant, if passing it is fatal.
+    fn held_grant(&self) -> Option<u64> {
+        (self.config.mode == MemoryMode::Strict).then(|| self.state.lock().grant.memory_bytes)
+    }
+
+    fn read(&self, state: &mut State, now: Instant) -> Option<Reading> {
+        let reading = state.watch.as_mut()?.meter.read(state.grant.memory_bytes, now);
+        let was_unreadable = std::mem::replace(&mut state.is_unreadable, reading.is_err());
+        if let (Err(error), false) = (&reading, was_unreadable) {
+            self.report_trouble(format_args!("its use cannot be measured: {error}"));
+        }
+        reading.ok()
+    }
+
+    fn overrun(&self, reading: &Reading, granted_bytes: u64) -> Option<Cause<'static>> {
+        if self.config.mode != MemoryMode::Elastic && reading.physical.exceeds(granted_bytes) {
+            return Some(Cause::OverGrant);
+        }
+        #[expect(clippy::cast_possible_truncation, reason = "a fraction of a byte")]
+        let limit_bytes = (granted_bytes as f64 * self.config.virtual_ratio?) as u64;
+        let exceeded = reading.address_space.exceeds(limit_bytes);
+        exceeded.then_some(Cause::OverAddressSpace { limit_bytes })
+    }
+
+    fn judge_kernel_kill(&self, state: &mut State, reading: &Reading, now: Instant) {
+        let mode = self.config.mode;
+        if reading.oom_kills == 0 || state.verdict.is_some() || mode == MemoryMode::Observe {
+            return;
+        }
+        let granted = state.grant.memory_bytes;
+        if reading.memory.used_bytes() > state.history.usage.memory_bytes {
+            // The victim still holds its memory.
+            state.history.record(reading, granted, now);
+        }
+        if mode == MemoryMode::Strict && state.watch.as_mut().is_some_and(Watch::ran_out_itself) {
+            let peak = &mut state.history.usage.peak_memory_bytes;
+            *peak = granted.max(*peak);
+            self.condemn(state, Cause::KernelAtGrant, now);
+        } else {
+            self.condemn(state, Cause::KernelAbove, now);
+        }
+    }
+
+    fn condemn(&self, state: &mut State, cause: Cause<'_>, now: Instant) {
+        state.list_processes(matches!(cause, Cause::OverAddressSpace { .. }));
+        let is_lone_command = self.config.node.is_none();
+        let case = Case { grant: &state.grant, history: &state.history, is_lone_command, now };
+        let verdict = case.verdict(cause);
+        let (container, Verdict { exit_status, diagnostics }) = (self.name.clone(), verdict.clone());
+        state.verdict = Some(verdict.clone());
+        if self.config.mode == MemoryMode::Observe {
+            let event = EnforcementEvent::WouldHaveKilled { container, exit_status, diagnostics };
+            return self.events.emit(event);
+        }
+        let Some(members) = state.watch.as_ref().map(|watch| watch.members.clone()) else { return };
+        let (fallback, events) = (members.clone(), self.events.clone());
+        // A warden can block on a disk or on the helper, and the other containers must not wait.
+        let killer = thread::Builder::new().name("creel-kill".into()).spawn(move || {
+            members.warden.condemned(&verdict);
+            if let Err(error) = members.kill() {
+                events.emit(EnforcementEvent::Trouble { container, problem: error.to_string() });
+            }
+        });
+        state.killer = killer.inspect_err(|_| fallback.kill_without_waiting()).ok();
+        let container = self.name.clone();
+        self.events.emit(EnforcementEvent::Killed { container, exit_status, diagnostics });
+    }
+}
+
+impl State {
+    fn list_processes(&mut self, by_address_space: bool) {
+        let Some(watch) = &self.watch else { return };
+        let largest = meter::largest(&watch.members.list(), by_address_space);
+        if by_address_space {
+            self.history.largest = largest;
+        } else {
+            self.history.list(largest);
+        }
+    }
+}
+
+impl Watch {
+    fn ran_out_itself(&mut self) -> bool {
+        let heard = self.alarm.as_mut().and_then(MemoryAlarm::ran_out_itself);
+        heard.or_else(|| self.meter.memory.as_ref()?.reached_own_limit().ok()).unwrap_or(false)
+    }
+}

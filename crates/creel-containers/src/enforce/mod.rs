@@ -1,0 +1,192 @@
+//! Holds containers to their CPU and memory, and kills only the right one.
+//!
+//! An [`Enforcer`] owns a node's cgroups and its monitor, and gives each container an
+//! [`Enclosure`]. The decisions are in `limits`, `history`, `eviction` and `diagnostics`, which do
+//! no I/O. Calls block on the kernel, mostly for less than a millisecond.
+
+mod config;
+mod container;
+mod diagnostics;
+mod enclosure;
+mod eviction;
+mod grant;
+mod hierarchy;
+mod history;
+mod limits;
+mod members;
+mod meter;
+mod monitor;
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use creel_linux::cgroup::{Controller, Placement, Version};
+use creel_linux::features::{self, Features};
+use creel_model::events::enforcement::EnforcementEvent;
+pub use creel_model::events::enforcement::MemoryMode;
+use creel_model::{ByteSize, Events};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+pub use self::config::EnforcerConfig;
+use self::container::Container;
+pub use self::enclosure::Enclosure;
+pub use self::grant::{DirectWarden, Grant, Outcome, Role, Usage, Verdict, Warden};
+use self::hierarchy::Hierarchy;
+use self::limits::CpuPolicy;
+use self::monitor::{Monitor, NodeTotal, Roster};
+
+#[derive(Clone)]
+pub struct Enforcer(Arc<Shared>);
+
+struct Shared {
+    config: Arc<EnforcerConfig>,
+    hierarchy: Hierarchy,
+    /// Held while caps are written, so that the last change wins in every cgroup.
+    cpu: Mutex<CpuPolicy>,
+    roster: Arc<Roster>,
+    monitor: Mutex<Option<JoinHandle<()>>>,
+    events: Events,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct EnforcerStatus {
+    pub memory_mode: MemoryMode,
+    /// The cgroup version that serves each controller, if any does.
+    pub memory_cgroup: Option<Version>,
+    pub cpu_cgroup: Option<Version>,
+    pub kernel_features: Features,
+    pub node_memory_limit_bytes: Option<u64>,
+    pub node_cores: f64,
+    /// What containers are capped at, if they are.
+    pub cores_per_vcore: Option<f64>,
+    /// What cannot be enforced here, with the cause and the cure.
+    pub unenforced: Vec<String>,
+}
+
+impl Enforcer {
+    /// Creates the node's cgroups, or opens those of an earlier run. It starts no thread yet.
+    ///
+    /// On v2 this process must be alone in its cgroup, so call it before starting any other.
+    pub fn new(config: EnforcerConfig, events: Events) -> io::Result<Self> {
+        let roster = Arc::new(Roster::new()?);
+        let hierarchy = Hierarchy::create(&config)?;
+        let (cpu, mode) = (config.cpu, config.mode);
+        if let Some(node) = &config.node {
+            let CpuPolicy { cpus, percent, .. } = cpu;
+            let (cores, memory) = (cpu.node_cores(), ByteSize(node.memory.limit_bytes));
+            events.emit(EnforcementEvent::NodeLimits { cpus, percent, cores, memory, mode });
+        }
+        let (config, cpu, monitor) = (Arc::new(config), Mutex::new(cpu), Mutex::new(None));
+        Ok(Self(Arc::new(Shared { config, hierarchy, cpu, roster, monitor, events })))
+    }
+
+    /// Gives the node's cgroups to the user that the daemon is about to become.
+    pub fn delegate_to(&self, uid: u32, gid: u32) -> io::Result<()> {
+        self.0.hierarchy.node.delegate_to(uid, gid)
+    }
+
+    /// Beside the containers, outside their limits.
+    pub fn supervisor_placement(&self) -> Placement {
+        self.0.hierarchy.supervisors.placement()
+    }
+
+    /// Creates a container's cgroup with its limits, or opens it again after a restart.
+    pub fn enclose(&self, grant: Grant) -> io::Result<Enclosure> {
+        let Shared { config, hierarchy, events, .. } = &*self.0;
+        let cgroup = hierarchy.containers.child(&grant.name);
+        Enclosure::create(self.clone(), Container::new(grant, cgroup, config.clone(), events.clone()))
+    }
+
+    /// Clears away the node's cgroups that have no [`Enclosure`]. Call it after recovery.
+    pub fn remove_strays(&self) {
+        let containers = self.0.hierarchy.node.child("containers");
+        for name in containers.child_names().unwrap_or_default() {
+            self.0.roster.add_leftover(name.clone(), containers.child(&name));
+        }
+        self.0.roster.sweep_leftovers();
+    }
+
+    pub fn set_node_vcores(&self, vcores: u32) {
+        self.change_cpu(|policy| policy.node_vcores = vcores);
+    }
+
+    pub fn set_cores_per_vcore(&self, cores: Option<f64>) {
+        self.change_cpu(|policy| policy.cores_per_vcore = cores);
+    }
+
+    pub fn status(&self) -> EnforcerStatus {
+        let Shared { config, hierarchy, cpu, .. } = &*self.0;
+        let cpu = *cpu.lock();
+        EnforcerStatus {
+            memory_mode: config.mode,
+            memory_cgroup: hierarchy.containers.version(Controller::Memory),
+            cpu_cgroup: hierarchy.containers.version(Controller::Cpu),
+            kernel_features: features::available(),
+            node_memory_limit_bytes: config.node.as_ref().map(|node| node.memory.limit_bytes),
+            node_cores: cpu.node_cores(),
+            cores_per_vcore: cpu.vcore_cap(),
+            unenforced: hierarchy.unenforced.clone(),
+        }
+    }
+
+    /// Stops the monitor, and removes the node's cgroups unless containers live on in them.
+    /// Dropping the last clone and the last enclosure does the same.
+    pub fn shutdown(&self) {
+        self.0.shutdown();
+    }
+
+    fn change_cpu(&self, change: impl FnOnce(&mut CpuPolicy)) {
+        let mut policy = self.0.cpu.lock();
+        let before = policy.vcore_cap();
+        change(&mut policy);
+        let cores_per_vcore = policy.vcore_cap();
+        if cores_per_vcore == before {
+            return;
+        }
+        for (_, container) in self.0.roster.containers() {
+            match container.limit_cpu(&policy) {
+                // One that is just starting or ending has no cgroup.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    container.report_trouble(error);
+                }
+                _ => {}
+            }
+        }
+        self.0.events.emit(EnforcementEvent::CpuCapsChanged { cores_per_vcore });
+    }
+}
+
+impl Shared {
+    fn start_monitor(&self) -> io::Result<()> {
+        let mut thread = self.monitor.lock();
+        if thread.is_none() {
+            let total = self.config.node.as_ref().map(|node| {
+                let gauge = self.hierarchy.containers.memory_gauge()?;
+                io::Result::Ok(NodeTotal { limit_bytes: node.memory.limit_bytes, gauge })
+            });
+            let monitor = Monitor::new(self.roster.clone(), self.config.interval, total.transpose()?);
+            let builder = thread::Builder::new().name("creel-monitor".into());
+            *thread = Some(builder.spawn(|| monitor.run())?);
+        }
+        Ok(())
+    }
+
+    fn shutdown(&self) {
+        self.roster.close();
+        // The monitor may hold the last reference, through a warden.
+        let monitor = self.monitor.lock().take_if(|it| it.thread().id() != thread::current().id());
+        if let Some(monitor) = monitor {
+            let _ = monitor.join();
+        }
+        self.roster.sweep_leftovers();
+        self.hierarchy.dismantle();
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.shutdown();
+    }
+}
