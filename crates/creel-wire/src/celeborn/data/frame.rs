@@ -115,20 +115,24 @@ impl Frame {
 }
 
 impl Head {
+    /// How many bytes the head at the front of `input` needs, as far as `input` tells.
+    pub fn needed_bytes(input: &[u8]) -> Result<usize, FrameError> {
+        let Some(mut prefix) = input.get(..PREFIX_BYTES) else { return Ok(PREFIX_BYTES) };
+        match get_length(&mut prefix)? {
+            bytes if bytes > MAX_HEADER_BYTES => {
+                Err(FrameError::TooLarge { bytes, limit: MAX_HEADER_BYTES })
+            }
+            bytes => Ok(PREFIX_BYTES + bytes),
+        }
+    }
+
     /// Reads the head at the front of `input`, or nothing if it has not all arrived.
     pub fn decode(input: &[u8]) -> Result<Option<Self>, FrameError> {
-        let Some((mut prefix, rest)) = input.split_at_checked(PREFIX_BYTES) else {
-            return Ok(None);
-        };
-        let header_bytes = get_length(&mut prefix)?;
-        let kind = prefix.get_u8();
-        let body_bytes = get_length(&mut prefix)?;
-        if header_bytes > MAX_HEADER_BYTES {
-            return Err(FrameError::TooLarge { bytes: header_bytes, limit: MAX_HEADER_BYTES });
-        }
-        let Some(fields) = rest.get(..header_bytes) else { return Ok(None) };
-        let header = Header::decode(kind, fields, body_bytes)?;
-        Ok(Some(Self { header, head_bytes: PREFIX_BYTES + header_bytes, body_bytes }))
+        let head_bytes = Self::needed_bytes(input)?;
+        let Some(mut head) = input.get(size_of::<i32>()..head_bytes) else { return Ok(None) };
+        let kind = head.get_u8();
+        let body_bytes = get_length(&mut head)?;
+        Ok(Some(Self { header: Header::decode(kind, head, body_bytes)?, head_bytes, body_bytes }))
     }
 }
 

@@ -1,0 +1,278 @@
+//! The worker's settings, checked and resolved.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use creel_machine::ledger::MIN_CAPACITY_BYTES;
+use creel_model::settings::keys::{daemon, master, worker as keys};
+use creel_model::settings::{FromSetting, Setting};
+use creel_model::{ByteSize, SettingError, Settings};
+use creel_wire::celeborn::control::StorageType;
+
+use super::congestion::{CongestionPolicy, Watermarks};
+use super::split::SplitPolicy;
+use crate::control::{LinkConfig, positive, with_machine_name};
+
+const MAX_CHUNK: ByteSize = ByteSize::mb(256);
+
+/// One value for each of the worker's four ports.
+#[derive(Clone, Copy, Debug)]
+pub struct Ports<T> {
+    pub rpc: T,
+    pub push: T,
+    pub fetch: T,
+    pub replicate: T,
+}
+
+#[derive(Clone, Debug)]
+pub struct WorkerConfig {
+    /// The name by which clients reach this worker.
+    pub host: String,
+    pub bind_host: String,
+    pub ports: Ports<u16>,
+    /// The capacity for the ledger.
+    pub memory_bytes: usize,
+    pub(super) link: LinkConfig,
+    pub(super) busy_connections: Option<usize>,
+    pub(super) stall_timeout: Duration,
+    pub(super) congestion: Option<CongestionPolicy>,
+    pub(super) split: SplitPolicy,
+    pub(super) store: StoreConfig,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct StoreConfig {
+    pub disks: Vec<DiskConfig>,
+    pub disk_reserve_bytes: Option<u64>,
+    pub disk_check_interval: Duration,
+    pub hang_timeout: Duration,
+    pub timing_window: Duration,
+    pub flush_bytes: u64,
+    pub memory_file_ratio: f64,
+    pub memory_file_bytes: u64,
+    pub chunk_bytes: u64,
+    pub verify_reads: bool,
+    pub sync_commits: bool,
+    pub commit_timeout: Duration,
+    /// Smaller partitions are left out of the totals from which the master estimates sizes.
+    pub counted_file_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct DiskConfig {
+    pub path: PathBuf,
+    pub storage_type: StorageType,
+    pub capacity_bytes: Option<u64>,
+    pub write_threads: usize,
+    pub max_write_rate: Option<u64>,
+}
+
+impl WorkerConfig {
+    /// `default_storage` is used if the settings name no storage folder.
+    pub fn from_settings(
+        settings: &Settings,
+        default_storage: &Path,
+    ) -> Result<Self, SettingError> {
+        let named = settings.get(&keys::HOST)?.unwrap_or(settings.get(&daemon::HOSTNAME)?);
+        Ok(Self {
+            host: with_machine_name(if named == "0.0.0.0" { "<localhost>" } else { &named }),
+            bind_host: settings
+                .get(&daemon::BIND_HOST)?
+                .unwrap_or_else(|| with_machine_name(&named)),
+            ports: Ports {
+                rpc: settings.get(&keys::RPC_PORT)?,
+                push: settings.get(&keys::PUSH_PORT)?,
+                fetch: settings.get(&keys::FETCH_PORT)?,
+                replicate: settings.get(&keys::REPLICATE_PORT)?,
+            },
+            memory_bytes: memory_bytes(settings)?,
+            link: LinkConfig::from_settings(settings)?,
+            busy_connections: settings.get(&keys::BUSY_CONNECTIONS)?,
+            stall_timeout: positive(settings, &keys::STALL_TIMEOUT)?,
+            congestion: congestion(settings)?,
+            split: SplitPolicy {
+                enabled: settings.get(&keys::SPLIT_ENABLED)?,
+                hard_limit_bytes: settings.get(&keys::SPLIT_MAX_SIZE)?.0,
+                spread: fraction(settings, &keys::SPLIT_SPREAD, 0.9)?,
+            },
+            store: StoreConfig::from_settings(settings, default_storage)?,
+        })
+    }
+}
+
+impl StoreConfig {
+    fn from_settings(settings: &Settings, default_storage: &Path) -> Result<Self, SettingError> {
+        let chunk = settings.get(&keys::CHUNK_SIZE)?;
+        if chunk > MAX_CHUNK {
+            return Err(
+                settings.invalid(&keys::CHUNK_SIZE, format!("it must be at most {MAX_CHUNK}"))
+            );
+        }
+        Ok(Self {
+            disks: disks(settings, default_storage)?,
+            disk_reserve_bytes: settings.get(&keys::DISK_RESERVE)?.map(|size| size.0),
+            disk_check_interval: positive(settings, &keys::DISK_CHECK_INTERVAL)?,
+            hang_timeout: positive(settings, &keys::DISK_HANG_TIMEOUT)?,
+            timing_window: positive(settings, &keys::DISK_TIMING_WINDOW)?,
+            flush_bytes: settings.get(&keys::FLUSH_SIZE)?.0,
+            memory_file_ratio: fraction(settings, &keys::MEMORY_FILE_RATIO, 0.5)?,
+            memory_file_bytes: settings.get(&keys::MEMORY_FILE_SIZE)?.0,
+            chunk_bytes: chunk.0,
+            verify_reads: settings.get(&keys::VERIFY_READS)?,
+            sync_commits: settings.get(&keys::COMMIT_SYNC)?,
+            commit_timeout: positive(settings, &keys::COMMIT_TIMEOUT)?,
+            counted_file_bytes: settings.get(&master::ESTIMATE_MIN_SIZE)?.0,
+        })
+    }
+}
+
+fn disks(settings: &Settings, default_storage: &Path) -> Result<Vec<DiskConfig>, SettingError> {
+    let threads = [settings.get(&keys::HDD_THREADS)?, settings.get(&keys::SSD_THREADS)?];
+    let mut disks: Vec<DiskConfig> = Vec::new();
+    for entry in settings.get(&keys::STORAGE_DIRS)? {
+        let disk = DiskConfig::parse(&entry, threads)
+            .map_err(|problem| settings.invalid(&keys::STORAGE_DIRS, problem))?;
+        if disks.iter().any(|other| other.path == disk.path) {
+            return Err(settings
+                .invalid(&keys::STORAGE_DIRS, format!("it names {} twice", disk.path.display())));
+        }
+        disks.push(disk);
+    }
+    if disks.is_empty() {
+        disks.push(DiskConfig::plain(default_storage.into(), threads[0]));
+    }
+    Ok(disks)
+}
+
+impl DiskConfig {
+    fn plain(path: PathBuf, write_threads: usize) -> Self {
+        Self {
+            path,
+            storage_type: StorageType::Hdd,
+            capacity_bytes: None,
+            write_threads,
+            max_write_rate: None,
+        }
+    }
+
+    fn parse(entry: &str, [hdd_threads, ssd_threads]: [usize; 2]) -> Result<Self, String> {
+        let mut parts = entry.split(':');
+        let mut disk =
+            Self::plain(PathBuf::from_setting(parts.next().unwrap_or_default())?, hdd_threads);
+        let mut threads = None;
+        for option in parts {
+            match option.to_ascii_lowercase().split_once('=') {
+                Some(("capacity", size)) => {
+                    disk.capacity_bytes = Some(ByteSize::from_setting(size)?.0)
+                }
+                Some(("maxwriterate", size)) => {
+                    disk.max_write_rate = Some(ByteSize::from_setting(size)?.0.max(1))
+                }
+                Some(("flushthread", count)) => threads = Some(usize::from_setting(count)?),
+                Some(("disktype", "hdd")) => {}
+                Some(("disktype", "ssd")) => {
+                    (disk.storage_type, disk.write_threads) = (StorageType::Ssd, ssd_threads)
+                }
+                _ => {
+                    return Err(format!(
+                        "{option:?} is not capacity=, disktype=HDD, disktype=SSD, flushthread= or maxwriterate="
+                    ));
+                }
+            }
+        }
+        disk.write_threads = threads.unwrap_or(disk.write_threads);
+        Ok(disk)
+    }
+}
+
+fn memory_bytes(settings: &Settings) -> Result<usize, SettingError> {
+    let least = ByteSize(MIN_CAPACITY_BYTES as u64);
+    match settings.get(&keys::MEMORY)? {
+        Some(size) if size < least => {
+            Err(settings.invalid(&keys::MEMORY, format!("it must be at least {least}")))
+        }
+        Some(size) => Ok(size.as_usize()),
+        None => {
+            let machine = creel_linux::machine::usable_memory_bytes().unwrap_or(0);
+            Ok(ByteSize(machine / 16).clamp(ByteSize::mb(64), ByteSize::gb(4)).as_usize())
+        }
+    }
+}
+
+fn congestion(settings: &Settings) -> Result<Option<CongestionPolicy>, SettingError> {
+    let marks = |low: &Setting<Option<ByteSize>>, high: &Setting<Option<ByteSize>>| match (
+        settings.get(low)?,
+        settings.get(high)?,
+    ) {
+        (None, None) => Ok(None),
+        (Some(low), Some(high)) if low <= high => {
+            Ok(Some(Watermarks { low: low.0 as f64, high: high.0 as f64 }))
+        }
+        _ => Err(settings.invalid(
+            low,
+            format!("it must be set together with {}, and be no higher", high.key()),
+        )),
+    };
+    let policy = CongestionPolicy {
+        window: positive(settings, &keys::CONGESTION_WINDOW)?,
+        buffered: marks(&keys::BUFFER_LOW, &keys::BUFFER_HIGH)?,
+        worker_rate: marks(&keys::WORKER_RATE_LOW, &keys::WORKER_RATE_HIGH)?,
+        user_rate: marks(&keys::USER_RATE_LOW, &keys::USER_RATE_HIGH)?,
+    };
+    Ok(settings.get(&keys::CONGESTION_ENABLED)?.then_some(policy))
+}
+
+fn fraction(settings: &Settings, setting: &Setting<f64>, most: f64) -> Result<f64, SettingError> {
+    let value = settings.get(setting)?;
+    if (0.0..=most).contains(&value) {
+        Ok(value)
+    } else {
+        Err(settings.invalid(setting, format!("it must be from 0 to {most}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(key: &str, value: &str) -> Result<WorkerConfig, SettingError> {
+        WorkerConfig::from_settings(&Settings::default().with(key, value), Path::new("/default"))
+    }
+
+    #[test]
+    fn storage_folders_take_celeborns_options() {
+        let disks = config(
+            keys::STORAGE_DIRS.key(),
+            "/a, /b:disktype=SSD:capacity=2G, /c:flushthread=3:disktype=SSD",
+        )
+        .unwrap()
+        .store
+        .disks;
+        let described: Vec<_> = disks
+            .iter()
+            .map(|disk| (disk.storage_type, disk.capacity_bytes, disk.write_threads))
+            .collect();
+        assert_eq!(
+            described,
+            [
+                (StorageType::Hdd, None, 1),
+                (StorageType::Ssd, Some(2 << 30), 16),
+                (StorageType::Ssd, None, 3)
+            ]
+        );
+    }
+
+    #[test]
+    fn unusable_values_are_refused_by_name() {
+        for (key, value) in [
+            (keys::STORAGE_DIRS.key(), "/a:disktype=HDFS"),
+            (keys::STORAGE_DIRS.key(), "/a,/a/"),
+            (keys::MEMORY.key(), "1m"),
+            (keys::CHUNK_SIZE.key(), "4g"),
+            (keys::SPLIT_SPREAD.key(), "1"),
+            (keys::BUFFER_LOW.key(), "1g"),
+        ] {
+            assert_eq!(config(key, value).unwrap_err().key, key);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! One connection to a data port.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use creel_wire::celeborn::data::{Head, Header, Mode};
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::inbox::{Inbox, invalid};
+use super::outbox::{Reply, Responder, send_replies};
+use super::{PortKind, fetch, push};
+use crate::control::Gate;
+use crate::worker::Shared;
+
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+const MAX_PUSHES_IN_PROGRESS: usize = 1024;
+const MAX_FETCHES_IN_PROGRESS: usize = 64;
+/// After this much the connection lets its replies, and other connections, have a turn.
+const TURN_BYTES: usize = 512 << 10;
+
+/// All that there is to know about a connection between two frames.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Session {
+    /// The application that it authenticated as.
+    pub application: Option<String>,
+    pub unread: Vec<u8>,
+}
+
+/// Which application's data a connection may touch.
+#[derive(Clone)]
+pub enum Access {
+    Any,
+    Only(Option<Arc<str>>),
+}
+
+impl Access {
+    pub fn check(&self, application: &str) -> Result<(), String> {
+        match self {
+            Self::Only(None) => Err(
+                "this port needs authentication: set celeborn.auth.enabled=true in the application"
+                    .into(),
+            ),
+            Self::Only(Some(own)) if **own != *application => {
+                Err(format!("application {own} may not touch the data of {application}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+struct Requests<'a> {
+    shared: &'a Arc<Shared>,
+    kind: PortKind,
+    inbox: Inbox,
+    gate: Option<Gate>,
+    access: Access,
+}
+
+/// Serves until the peer leaves, or until `stop`: then it answers what it has begun, and returns the session.
+pub async fn serve(
+    shared: &Arc<Shared>,
+    kind: PortKind,
+    stream: &Arc<TcpStream>,
+    session: Session,
+    stop: &CancellationToken,
+) -> io::Result<Option<Session>> {
+    // Celeborn's workers do not authenticate to each other.
+    let authenticator = shared.authenticator.as_ref().filter(|_| kind != PortKind::Replicate);
+    let gate = authenticator.map(|authenticator| {
+        session
+            .application
+            .map_or_else(|| authenticator.gate(), |known| authenticator.resume(known))
+    });
+    let inbox = Inbox::new(
+        stream.clone(),
+        session.unread,
+        shared.stall_timeout,
+        shared.long_messages.clone(),
+    );
+    let requests = Requests { shared, kind, inbox, access: access_of(gate.as_ref()), gate };
+    let (replies, queued) = mpsc::channel(if kind == PortKind::Fetch {
+        MAX_FETCHES_IN_PROGRESS
+    } else {
+        MAX_PUSHES_IN_PROGRESS
+    });
+    let (session, ()) = tokio::try_join!(
+        requests.read(replies, stop),
+        send_replies(stream, queued, &shared.counters)
+    )?;
+    Ok(session)
+}
+
+fn access_of(gate: Option<&Gate>) -> Access {
+    gate.map_or(Access::Any, |gate| Access::Only(gate.application().map(Arc::from)))
+}
+
+impl Requests<'_> {
+    async fn read(
+        mut self,
+        replies: mpsc::Sender<Reply>,
+        stop: &CancellationToken,
+    ) -> io::Result<Option<Session>> {
+        let (mut stopped, mut turn_bytes) = (pin!(stop.cancelled()), 0);
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut stopped => break,
+                more = self.inbox.has_more() => if !more? { return Ok(None) },
+            }
+            let responder = Responder(
+                replies.clone().reserve_owned().await.map_err(|_| io::ErrorKind::BrokenPipe)?,
+            );
+            // Boxed, so that an idle connection does not carry the state of a request.
+            turn_bytes += Box::pin(self.read_request(responder)).await?;
+            if turn_bytes >= TURN_BYTES {
+                turn_bytes = 0;
+                tokio::task::yield_now().await;
+            }
+        }
+        let application = self.gate.as_ref().and_then(Gate::application).map(str::to_owned);
+        Ok(Some(Session { application, unread: self.inbox.into_unread() }))
+    }
+
+    /// Returns the length of the body.
+    async fn read_request(&mut self, responder: Responder) -> io::Result<usize> {
+        let (Head { header, body_bytes, .. }, allowance) = self.inbox.head().await?;
+        match header {
+            Header::Push(push)
+                if self.kind == PortKind::Push
+                    || (self.kind == PortKind::Replicate && push.mode == Mode::Replica) =>
+            {
+                push::receive(self.shared, &mut self.inbox, &self.access, push, responder).await?;
+            }
+            Header::RpcRequest { request_id } if body_bytes <= MAX_REQUEST_BYTES => {
+                drop(allowance);
+                let (body, allowance) = self.inbox.message(body_bytes).await?;
+                match &mut self.gate {
+                    Some(gate) if gate.application().is_none() => {
+                        responder.answer(request_id, gate.handle(body.into()).await);
+                        self.access = access_of(Some(gate));
+                    }
+                    _ if self.kind == PortKind::Fetch => fetch::receive(self.shared, &self.access, request_id, body.into(), responder, allowance),
+                    _ => responder.answer(request_id, Err::<Bytes, _>("this port takes only pushes; check that celeborn.auth.enabled is the same on both sides")),
+                }
+            }
+            Header::RpcRequest { .. } => {
+                return Err(invalid(format!(
+                    "a request of {body_bytes} bytes is over the limit of {MAX_REQUEST_BYTES}"
+                )));
+            }
+            Header::Heartbeat if body_bytes == 0 => {
+                responder.send(Reply::Frame(Header::Heartbeat, Bytes::new()))
+            }
+            _ => return Err(invalid("it sent a kind of frame that this port does not take")),
+        }
+        Ok(body_bytes)
+    }
+}

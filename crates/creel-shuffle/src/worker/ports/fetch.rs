@@ -1,0 +1,128 @@
+//! Answers readers. Each request runs by itself, so one on a bad disk delays no other.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use creel_model::events::worker::WorkerEvent;
+use creel_wire::celeborn::data::fetch::{
+    FetchRequest, OpenStream, OpenStreams, OpenedStreams, StreamHandle,
+};
+use creel_wire::celeborn::data::{ChunkSlice, Header, LocationId, NameError, ShuffleKey};
+
+use super::connection::Access;
+use super::inbox::Allowance;
+use super::outbox::{Reply, Responder};
+use super::streams::Selection;
+use crate::worker::Shared;
+use crate::worker::store::{Location, Payload, Slot};
+
+struct Reader {
+    shared: Arc<Shared>,
+    access: Access,
+}
+
+pub fn receive(
+    shared: &Arc<Shared>,
+    access: &Access,
+    request_id: i64,
+    body: Bytes,
+    responder: Responder,
+    allowance: Allowance,
+) {
+    let reader = Reader { shared: shared.clone(), access: access.clone() };
+    let request = FetchRequest::decode(body);
+    tokio::spawn(async move {
+        let _allowance = allowance;
+        match request {
+            Ok(FetchRequest::Open(open)) => responder
+                .answer(request_id, reader.open(open).await.map(|handle| handle.to_bytes())),
+            Ok(FetchRequest::OpenMany(many)) => {
+                responder.answer(request_id, reader.open_many(many).await)
+            }
+            Ok(FetchRequest::Chunk(slice)) => responder.send(match reader.chunk(slice).await {
+                Ok(payload) => Reply::Chunk(slice, payload),
+                Err(error) => Reply::Frame(Header::ChunkFailure { slice, error }, Bytes::new()),
+            }),
+            Ok(FetchRequest::End { stream_id }) => {
+                if reader.stream(stream_id).is_ok() {
+                    reader.shared.streams.close(stream_id);
+                }
+            }
+            Err(error) => responder.answer(request_id, Err::<Bytes, _>(error)),
+        }
+    });
+}
+
+impl Reader {
+    async fn open(&self, request: OpenStream) -> Result<StreamHandle, String> {
+        let key: ShuffleKey =
+            request.shuffle_key.parse().map_err(|error: NameError| error.to_string())?;
+        let (id, mode) =
+            LocationId::from_file_name(&request.file_name).map_err(|error| error.to_string())?;
+        self.access.check(key.application())?;
+        if request.read_locally {
+            return Err("creel's files cannot be read directly: set celeborn.client.readLocalShuffleFile.enabled=false".into());
+        }
+        let slot = Slot::new(id, mode);
+        let location = self.shared.store.shuffle(&key).and_then(|shuffle| shuffle.location(slot));
+        let location = location
+            .ok_or_else(|| format!("partition {slot} of shuffle {key} is not on this worker"))?;
+        let failed = |error| self.failed(&location, &error);
+        let (count, selection) = match request.maps() {
+            None => (location.chunk_count().map_err(failed)?, None),
+            Some(maps) => {
+                let chunks = location.chunks_holding(maps.clone()).await.map_err(failed)?;
+                (chunks.len(), Some(Selection { maps, chunks }))
+            }
+        };
+        let chunks =
+            count.try_into().map_err(|_| format!("partition {slot} has too many chunks"))?;
+        Ok(StreamHandle { stream_id: self.shared.streams.open(&location, selection), chunks })
+    }
+
+    async fn open_many(&self, request: OpenStreams) -> Result<Bytes, String> {
+        let mut opened = OpenedStreams::default();
+        for open in request.into_each().map_err(|error| error.to_string())? {
+            opened.streams.push(self.open(open).await.into());
+        }
+        Ok(opened.to_bytes())
+    }
+
+    async fn chunk(&self, slice: ChunkSlice) -> Result<Payload, String> {
+        let (location, selection) = self.stream(slice.stream_id)?;
+        let number = usize::try_from(slice.chunk_index).ok().and_then(|number| match &selection {
+            Some(selection) => selection.chunks.get(number).copied(),
+            None => location.chunk_count().map_or(true, |count| number < count).then_some(number),
+        });
+        let number = number.ok_or_else(|| {
+            format!("stream {} has no chunk {}", slice.stream_id, slice.chunk_index)
+        })?;
+        let payload =
+            location.read_chunk(number, selection.map(|selection| selection.maps.clone())).await;
+        let payload = payload.map_err(|error| self.failed(&location, &error))?;
+        let is_whole = slice.offset == 0
+            && usize::try_from(slice.length).is_ok_and(|length| length >= payload.bytes());
+        if is_whole { Ok(payload) } else { Err("creel serves only whole chunks".into()) }
+    }
+
+    fn stream(&self, id: i64) -> Result<(Arc<Location>, Option<Arc<Selection>>), String> {
+        let stream = self.shared.streams.get(id).ok_or_else(|| {
+            format!("stream {id} is not open: the worker has restarted, or the shuffle has ended")
+        })?;
+        self.access.check(stream.0.folder.shuffle.key.application())?;
+        Ok(stream)
+    }
+
+    fn failed(&self, location: &Location, error: &io::Error) -> String {
+        let event = WorkerEvent::ReadFailed {
+            shuffle: location.folder.shuffle.key.to_string(),
+            file: location.slot.to_string(),
+            cause: format!("{error} (in {})", location.disk().config.path.display()),
+        };
+        self.shared.counters.failed_reads.add(1);
+        let text = event.to_string();
+        location.disk().events.emit(event);
+        text
+    }
+}

@@ -1,0 +1,266 @@
+//! Receives a push. Memory is reserved before each piece is read, so a client that offers more
+//! than the disks take is held back by its socket and its late acknowledgements.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use creel_machine::ledger::{Account, Buffer};
+use creel_wire::celeborn::data::{BatchHeader, Push, PushFailure, PushReply, Split, Target};
+
+use super::connection::Access;
+use super::inbox::{Inbox, invalid};
+use super::outbox::Responder;
+use super::tally::{Failure, Tally};
+use crate::worker::Shared;
+use crate::worker::replica::{Forwarded, Peer};
+use crate::worker::store::{LargeBatch, Location, Shuffle, Slot};
+
+/// The most of a frame that is read at once. A larger batch is streamed.
+const PIECE_BYTES: usize = 1 << 20;
+const MAX_BATCHES_PER_PIECE: usize = 4096;
+/// A smaller batch is copied out of the buffer it was read into, which it would mostly waste.
+const KEPT_BYTES: usize = 16 << 10;
+/// What a copy costs beside its bytes: the allocator's header, its handle and its index entry.
+const COPY_OVERHEAD_BYTES: usize = 96;
+
+struct Receipt<'a> {
+    shared: &'a Shared,
+    inbox: &'a mut Inbox,
+    push: &'a Push,
+    shuffle: &'a Shuffle,
+    account: &'a Account,
+    tally: Tally,
+    /// What went to replicas, with the indexes of those batches.
+    forwarded: Vec<(Vec<usize>, Forwarded)>,
+}
+
+pub async fn receive(
+    shared: &Arc<Shared>,
+    inbox: &mut Inbox,
+    access: &Access,
+    push: Push,
+    responder: Responder,
+) -> io::Result<()> {
+    let shuffle = access
+        .check(push.shuffle.application())
+        .map_err(|denial| Failure::new(PushFailure::Other(push.mode), denial))
+        .and_then(|()| {
+            let unknown = || {
+                Failure::new(
+                    PushFailure::PartitionNotFound,
+                    format!("shuffle {} is not on this worker", push.shuffle),
+                )
+            };
+            shared.store.shuffle(&push.shuffle).ok_or_else(unknown)
+        });
+    let shuffle = match shuffle {
+        Ok(shuffle) => shuffle,
+        Err(failure) => {
+            inbox.discard(total_bytes(&push.targets)).await?;
+            responder.answer(push.request_id, Err::<Bytes, _>(failure));
+            return Ok(());
+        }
+    };
+    let account = shared.store.account(&shuffle, push.mode);
+    let receipt = Receipt {
+        shared,
+        inbox,
+        push: &push,
+        shuffle: &shuffle,
+        account,
+        tally: Tally::default(),
+        forwarded: Vec::new(),
+    };
+    let (mut tally, forwarded) = receipt.read().await?;
+
+    let (shared, Push { request_id, merged, .. }) = (shared.clone(), push);
+    // The client must hear that the replica is late before it concludes that this worker is.
+    let replica_timeout = shuffle.identity.options.push_timeout * 3 / 4;
+    let is_settled = forwarded.is_empty();
+    let reply = async move {
+        for (indexes, forwarded) in forwarded {
+            tally.add_replica(&indexes, forwarded.reply(replica_timeout).await);
+        }
+        let reply = tally.into_reply();
+        shared.counters.count_reply(&reply);
+        responder.answer(request_id, reply.as_ref().map(|reply| PushReply::encode(reply, merged)));
+    };
+    if is_settled {
+        reply.await;
+    } else {
+        tokio::spawn(reply);
+    }
+    Ok(())
+}
+
+impl Receipt<'_> {
+    async fn read(mut self) -> io::Result<(Tally, Vec<(Vec<usize>, Forwarded)>)> {
+        let targets = &self.push.targets;
+        let (mut start, mut map) = (0, 0);
+        while start < targets.len() {
+            // This also keeps memory from being reserved for a sender that has stopped after the header.
+            map = map_of(
+                self.inbox.peek(BatchHeader::BYTES.min(targets[start].bytes)).await?,
+                targets[start],
+            )?;
+            let piece = next_piece(targets, start);
+            start = piece.end;
+            let locations: Vec<_> = piece.clone().map(|index| self.admit(index)).collect();
+            match &*locations {
+                refused if refused.iter().all(Option::is_none) => {
+                    self.inbox.discard(total_bytes(&targets[piece])).await?
+                }
+                [Some(location)] if targets[piece.start].bytes > PIECE_BYTES => {
+                    self.stream(piece.start, location, map).await?
+                }
+                _ => self.store(piece, locations).await?,
+            }
+        }
+        if self.tally.has_refusals() && self.shuffle.has_map_ended(map) {
+            self.tally.end_map();
+        }
+        if self.shuffle.traffic.is_congested() {
+            self.tally.congest(self.push.mode);
+        }
+        Ok((self.tally, self.forwarded))
+    }
+
+    /// Every refusal is a hard split, on which the client moves without blaming this worker.
+    fn admit(&mut self, index: usize) -> Option<Arc<Location>> {
+        let target = self.push.targets[index];
+        let slot = Slot::new(target.location, self.push.mode);
+        let location = self.shuffle.location(slot).filter(|location| {
+            !self.shared.draining.load(Relaxed) && location.disk().accepts(target.bytes)
+        });
+        let split = match location.as_ref().and_then(|location| location.open_bytes()) {
+            Some(stored_bytes) => {
+                self.shared.split.judge(&self.shuffle.identity.options, slot, stored_bytes)
+            }
+            None => Some(Split::Hard),
+        };
+        split.inspect(|split| self.tally.split(index, *split));
+        location.filter(|_| split != Some(Split::Hard))
+    }
+
+    async fn store(
+        &mut self,
+        piece: Range<usize>,
+        locations: Vec<Option<Arc<Location>>>,
+    ) -> io::Result<()> {
+        let targets = &self.push.targets[piece.clone()];
+        let bytes = total_bytes(targets);
+        let keeps_buffer = targets.len() == 1 && bytes >= KEPT_BYTES;
+        let copies_bytes =
+            if keeps_buffer { 0 } else { bytes + targets.len() * COPY_OVERHEAD_BYTES };
+        let mut lease = self.account.reserve(Buffer::cost(bytes) + copies_bytes).await;
+        let mut buffer = lease.buffer(bytes);
+        self.inbox.read_exact(&mut buffer).await?;
+
+        let mut body = buffer.freeze();
+        let mut replicated: Vec<(Arc<Peer>, usize, Bytes)> = Vec::new();
+        for ((index, target), location) in piece.zip(targets).zip(locations) {
+            let batch = body.split_to(target.bytes);
+            let map = map_of(&batch, *target)?;
+            let Some(location) = location else { continue };
+            let stored = if keeps_buffer {
+                self.shared.store.append(&location, map, batch.clone(), None)
+            } else {
+                self.shared.store.append(
+                    &location,
+                    map,
+                    Bytes::copy_from_slice(&batch),
+                    Some(lease.split(batch.len() + COPY_OVERHEAD_BYTES)),
+                )
+            };
+            if self.count(index, stored.is_ok()) {
+                replicated.extend(location.peer.clone().map(|peer| (peer, index, batch)));
+            }
+        }
+        for group in replicated.chunk_by(|(one, ..), (other, ..)| Arc::ptr_eq(one, other)) {
+            let (indexes, batches): (Vec<_>, _) =
+                group.iter().map(|(_, index, batch)| (*index, batch.clone())).unzip();
+            let forwarded = group[0].0.forward(self.push_of(&indexes), batches);
+            self.forwarded.push((indexes, forwarded));
+        }
+        self.shared.store.flusher.check_pressure();
+        Ok(())
+    }
+
+    async fn stream(&mut self, index: usize, location: &Arc<Location>, map: u32) -> io::Result<()> {
+        let mut remaining = self.push.targets[index].bytes;
+        let mut batch = LargeBatch::begin(location.clone(), map, remaining);
+        let replica =
+            location.peer.as_ref().map(|peer| (peer, peer.begin_stream(self.push_of(&[index]))));
+        while remaining > 0 {
+            self.inbox.peek(1).await?;
+            let mut buffer = self.account.buffer(remaining.min(PIECE_BYTES)).await;
+            self.inbox.read_exact(&mut buffer).await?;
+            remaining -= buffer.len();
+            let piece = buffer.freeze();
+            replica.iter().for_each(|(_, forwarded)| forwarded.send_piece(piece.clone()));
+            batch.push(piece);
+            tokio::task::yield_now().await;
+        }
+        if let Some((peer, forwarded)) = replica {
+            peer.end_stream(&forwarded);
+            self.forwarded.push((vec![index], forwarded));
+        }
+        let stored = batch.finish().await.is_ok();
+        self.count(index, stored);
+        Ok(())
+    }
+
+    fn count(&mut self, index: usize, stored: bool) -> bool {
+        if stored {
+            let bytes = self.push.targets[index].bytes;
+            self.shuffle.traffic.record(bytes);
+            self.shared.counters.count_stored(self.push.mode, bytes);
+        } else {
+            self.tally.split(index, Split::Hard);
+        }
+        stored
+    }
+
+    fn push_of(&self, indexes: &[usize]) -> Push {
+        let Push { request_id, mode, ref shuffle, merged, ref targets } = *self.push;
+        Push {
+            request_id,
+            mode,
+            shuffle: shuffle.clone(),
+            merged,
+            targets: indexes.iter().map(|index| targets[*index]).collect(),
+        }
+    }
+}
+
+/// As many whole batches from `start` as fit in a piece, and at least one.
+fn next_piece(targets: &[Target], start: usize) -> Range<usize> {
+    let mut bytes = 0;
+    let fits = |target: &&Target| {
+        bytes += target.bytes;
+        bytes <= PIECE_BYTES
+    };
+    start
+        ..start
+            + targets[start..].iter().take(MAX_BATCHES_PER_PIECE).take_while(fits).count().max(1)
+}
+
+/// A batch whose header lies about its length would make its reader misread all that follows.
+fn map_of(batch: &[u8], target: Target) -> io::Result<u32> {
+    let header = batch.first_chunk().map(BatchHeader::decode);
+    let header =
+        header.filter(|header| header.payload_bytes as usize + BatchHeader::BYTES == target.bytes);
+    header.map(|header| header.map).ok_or_else(|| {
+        invalid(format!(
+            "the batch for location {} does not have the length that its header gives",
+            target.location
+        ))
+    })
+}
+
+fn total_bytes(targets: &[Target]) -> usize {
+    targets.iter().map(|target| target.bytes).sum()
+}

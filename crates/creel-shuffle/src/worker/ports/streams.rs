@@ -1,0 +1,104 @@
+//! The chunk streams that readers have open. They outlive connections, and a planned restart.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::worker::store::{Location, Slot, Store};
+
+/// Readers that die close nothing. Beyond this the oldest goes, and a live reader would open it again.
+const MAX_STREAMS: usize = 500_000;
+
+/// The part of a location that a range of maps selects.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Selection {
+    pub maps: Range<u32>,
+    /// The location's chunks that hold any of it.
+    pub chunks: Vec<usize>,
+}
+
+struct Stream {
+    location: Weak<Location>,
+    selection: Option<Arc<Selection>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedStream {
+    id: i64,
+    shuffle: String,
+    slot: Slot,
+    selection: Option<Arc<Selection>>,
+}
+
+pub struct Streams(Mutex<State>);
+
+struct State {
+    open: BTreeMap<i64, Stream>,
+    next_id: i64,
+}
+
+impl Streams {
+    pub fn restore(saved: Vec<SavedStream>, store: &Store) -> Self {
+        let restore = |saved: SavedStream| {
+            let location = store.shuffle(&saved.shuffle.parse().ok()?)?.location(saved.slot)?;
+            Some((
+                saved.id,
+                Stream { location: Arc::downgrade(&location), selection: saved.selection },
+            ))
+        };
+        // After a crash, a reader may still use an id of the process before. It must not mean another file now.
+        let next_id = saved.last().map_or_else(
+            || fastrand::i64(0..i64::MAX / 4),
+            |last| last.id + fastrand::i64(1 << 32..1 << 40),
+        );
+        Self(Mutex::new(State { open: saved.into_iter().filter_map(restore).collect(), next_id }))
+    }
+
+    pub fn save(&self) -> Vec<SavedStream> {
+        let save = |(id, stream): (&i64, &Stream)| {
+            let location = stream.location.upgrade()?;
+            Some(SavedStream {
+                id: *id,
+                shuffle: location.folder.shuffle.key.to_string(),
+                slot: location.slot,
+                selection: stream.selection.clone(),
+            })
+        };
+        self.0.lock().open.iter().filter_map(save).collect()
+    }
+
+    pub fn open(&self, location: &Arc<Location>, selection: Option<Selection>) -> i64 {
+        let mut state = self.0.lock();
+        if state.open.len() >= MAX_STREAMS {
+            state.open.pop_first();
+        }
+        state.next_id += 1;
+        let id = state.next_id;
+        state.open.insert(
+            id,
+            Stream { location: Arc::downgrade(location), selection: selection.map(Arc::new) },
+        );
+        id
+    }
+
+    pub fn get(&self, id: i64) -> Option<(Arc<Location>, Option<Arc<Selection>>)> {
+        let state = self.0.lock();
+        let stream = state.open.get(&id)?;
+        Some((stream.location.upgrade()?, stream.selection.clone()))
+    }
+
+    pub fn close(&self, id: i64) {
+        self.0.lock().open.remove(&id);
+    }
+
+    pub fn forget_expired(&self) {
+        self.0.lock().open.retain(|_, stream| stream.location.strong_count() > 0);
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().open.len()
+    }
+}

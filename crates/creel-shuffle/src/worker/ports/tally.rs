@@ -1,0 +1,123 @@
+//! Works out the one reply to a push from what happened to each batch, here and on the replica.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use creel_wire::celeborn::data::{Mode, PushFailure, PushReply, Split};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    kind: PushFailure,
+    detail: String,
+}
+
+impl Failure {
+    pub fn new(kind: PushFailure, detail: impl ToString) -> Self {
+        Self { kind, detail: detail.to_string() }
+    }
+
+    /// Rewords a replica's error, so that the client cannot blame this worker for it.
+    pub fn of_replica(error: &str) -> Self {
+        let write = PushFailure::Write(Mode::Replica);
+        Self::new(
+            if error.starts_with(&write.to_string()) {
+                write
+            } else {
+                PushFailure::Other(Mode::Replica)
+            },
+            error,
+        )
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind, self.detail)
+    }
+}
+
+#[derive(Default)]
+pub struct Tally {
+    splits: BTreeMap<usize, Split>,
+    failure: Option<Failure>,
+    map_ended: bool,
+    congested: Option<Mode>,
+}
+
+impl Tally {
+    pub fn split(&mut self, index: usize, split: Split) {
+        let known = self.splits.entry(index).or_insert(split);
+        *known = split.max(*known);
+    }
+
+    pub fn fail(&mut self, failure: Failure) {
+        self.failure.get_or_insert(failure);
+    }
+
+    pub fn congest(&mut self, mode: Mode) {
+        self.congested.get_or_insert(mode);
+    }
+
+    pub fn has_refusals(&self) -> bool {
+        self.splits.values().any(|split| *split == Split::Hard)
+    }
+
+    pub fn end_map(&mut self) {
+        self.map_ended = true;
+    }
+
+    /// `indexes` gives the place in the client's push of each batch that the replica was sent.
+    pub fn add_replica(&mut self, indexes: &[usize], reply: Result<PushReply, Failure>) {
+        match reply {
+            Ok(PushReply::Stored) => {}
+            Ok(PushReply::Congested(_)) => self.congest(Mode::Replica),
+            Ok(PushReply::MapEnded) => self.end_map(),
+            Ok(PushReply::Splits(splits)) => {
+                splits.into_iter().for_each(|(sent, split)| self.split(indexes[sent], split))
+            }
+            Err(failure) => self.fail(failure),
+        }
+    }
+
+    pub fn into_reply(self) -> Result<PushReply, Failure> {
+        match self {
+            Self { map_ended: true, .. } => Ok(PushReply::MapEnded),
+            Self { failure: Some(failure), .. } => Err(failure),
+            Self { splits, .. } if !splits.is_empty() => Ok(PushReply::Splits(splits)),
+            Self { congested, .. } => Ok(congested.map_or(PushReply::Stored, PushReply::Congested)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_splits_of_both_copies_are_united_and_hard_wins() {
+        let mut tally = Tally::default();
+        tally.congest(Mode::Primary);
+        [(0, Split::Hard), (1, Split::Soft), (3, Split::Soft)]
+            .into_iter()
+            .for_each(|(index, split)| tally.split(index, split));
+        tally.add_replica(&[1, 2, 3], Ok(PushReply::Splits([(0, Split::Hard)].into())));
+        assert_eq!(
+            tally.into_reply(),
+            Ok(PushReply::Splits([(0, Split::Hard), (1, Split::Hard), (3, Split::Soft)].into()))
+        );
+    }
+
+    #[test]
+    fn a_replicas_failure_hides_a_soft_split_and_blames_the_replica() {
+        let mut tally = Tally::default();
+        tally.split(0, Split::Soft);
+        tally.add_replica(&[0], Err(Failure::of_replica("PUSH_DATA_FAIL_PARTITION_NOT_FOUND")));
+        assert!(
+            tally
+                .into_reply()
+                .unwrap_err()
+                .to_string()
+                .starts_with("PUSH_DATA_FAIL_NON_CRITICAL_CAUSE_REPLICA")
+        );
+    }
+}

@@ -1,0 +1,222 @@
+//! Sends second copies to other workers.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use creel_wire::celeborn::data::{Frame, Header, Mode, Push, PushFailure, PushReply};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::net::tcp::ReadHalf;
+use tokio::sync::{mpsc, oneshot};
+
+use super::ports::{Failure, send_all};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 1 << 20;
+const MAX_SPARE_LINKS: usize = 4;
+const MAX_MESSAGES_PER_WRITE: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PeerAddress {
+    pub host: String,
+    pub port: u16,
+}
+
+/// A peer, and its connections, last as long as a location refers to it.
+#[derive(Default)]
+pub struct Peers(Mutex<HashMap<PeerAddress, Weak<Peer>>>);
+
+impl Peers {
+    pub fn get(&self, address: PeerAddress) -> Arc<Peer> {
+        let mut peers = self.0.lock();
+        if let Some(peer) = peers.get(&address).and_then(Weak::upgrade) {
+            return peer;
+        }
+        peers.retain(|_, peer| peer.strong_count() > 0);
+        let peer = Arc::new(Peer {
+            address: address.clone(),
+            next_request: AtomicI64::new(0),
+            shared: Mutex::default(),
+            spare: Mutex::default(),
+        });
+        peers.insert(address, Arc::downgrade(&peer));
+        peer
+    }
+}
+
+pub struct Peer {
+    pub address: PeerAddress,
+    next_request: AtomicI64,
+    /// Carries pushes that are whole in memory.
+    shared: Mutex<Option<Link>>,
+    /// A streamed push has a link to itself, since its sender may stall.
+    spare: Mutex<Vec<Link>>,
+}
+
+/// The queue is bounded by the ledger: each piece in it holds a lease.
+type Link = mpsc::UnboundedSender<Outgoing>;
+type Answer = Result<Bytes, Failure>;
+
+struct Outgoing {
+    pieces: Vec<Bytes>,
+    awaited: Option<(i64, oneshot::Sender<Answer>)>,
+}
+
+/// A push that is on its way to the replica.
+pub struct Forwarded {
+    link: Link,
+    answer: oneshot::Receiver<Answer>,
+    targets: usize,
+}
+
+impl Peer {
+    /// `push` gets its mode and request id here.
+    pub fn forward(&self, push: Push, body: Vec<Bytes>) -> Forwarded {
+        let mut shared = self.shared.lock();
+        let link = shared.take().filter(|link| !link.is_closed()).unwrap_or_else(|| self.connect());
+        self.send(shared.insert(link).clone(), push, body)
+    }
+
+    /// Starts a push whose body follows through [`Forwarded::send_piece`]. Dropping it aborts it.
+    pub fn begin_stream(&self, push: Push) -> Forwarded {
+        let spare = std::iter::from_fn(|| self.spare.lock().pop()).find(|link| !link.is_closed());
+        self.send(spare.unwrap_or_else(|| self.connect()), push, Vec::new())
+    }
+
+    pub fn end_stream(&self, stream: &Forwarded) {
+        let mut spare = self.spare.lock();
+        if spare.len() < MAX_SPARE_LINKS {
+            spare.push(stream.link.clone());
+        }
+    }
+
+    fn send(&self, link: Link, mut push: Push, mut pieces: Vec<Bytes>) -> Forwarded {
+        (push.mode, push.request_id) = (Mode::Replica, self.next_request.fetch_add(1, Relaxed));
+        let (request_id, targets) = (push.request_id, push.targets.len());
+        let (body_bytes, mut head) =
+            (push.targets.iter().map(|target| target.bytes).sum(), Vec::new());
+        Header::Push(push).encode(body_bytes, &mut head);
+        pieces.insert(0, head.into());
+        let (sender, answer) = oneshot::channel();
+        // If the link has just failed, the dropped sender says so.
+        drop(link.send(Outgoing { pieces, awaited: Some((request_id, sender)) }));
+        Forwarded { link, answer, targets }
+    }
+
+    fn connect(&self) -> Link {
+        let (link, outgoing) = mpsc::unbounded_channel();
+        tokio::spawn(run_link(self.address.clone(), outgoing));
+        link
+    }
+}
+
+impl Forwarded {
+    pub fn send_piece(&self, piece: Bytes) {
+        drop(self.link.send(Outgoing { pieces: vec![piece], awaited: None }));
+    }
+
+    pub async fn reply(self, timeout: Duration) -> Result<PushReply, Failure> {
+        let answer = tokio::time::timeout(timeout, self.answer).await;
+        let answer = answer.map_err(|_| {
+            Failure::new(PushFailure::ReplicaTimedOut, format!("no reply in {timeout:?}"))
+        })?;
+        let body = answer.map_err(|_| {
+            Failure::new(PushFailure::ReplicaDisconnected, "the connection failed")
+        })??;
+        drop(self.link);
+        PushReply::decode(&body, self.targets)
+            .map_err(|error| Failure::new(PushFailure::Other(Mode::Replica), error))
+    }
+}
+
+type Awaited = Mutex<HashMap<i64, oneshot::Sender<Answer>>>;
+
+async fn run_link(
+    PeerAddress { host, port }: PeerAddress,
+    mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
+) {
+    // Java writes an IPv6 host in brackets.
+    let connecting = TcpStream::connect((host.trim_matches(['[', ']']), port));
+    let mut stream = match tokio::time::timeout(CONNECT_TIMEOUT, connecting)
+        .await
+        .unwrap_or_else(|late| Err(late.into()))
+    {
+        Ok(stream) => stream,
+        Err(error) => {
+            let failure =
+                Failure::new(PushFailure::ReplicaUnreachable, format!("{host}:{port}: {error}"));
+            outgoing.close();
+            while let Some(message) = outgoing.recv().await {
+                message
+                    .awaited
+                    .into_iter()
+                    .for_each(|(_, waiter)| drop(waiter.send(Err(failure.clone()))));
+            }
+            return;
+        }
+    };
+    drop(stream.set_nodelay(true));
+    let (reader, writer) = stream.split();
+    let awaited = Awaited::default();
+    let result = tokio::select! {
+        result = write_pushes(writer.as_ref(), &mut outgoing, &awaited) => result,
+        result = read_replies(reader, &awaited) => result,
+    };
+    if let Err(error) = result
+        && !awaited.lock().is_empty()
+    {
+        tracing::warn!("lost the connection to the replica worker {host}:{port}: {error}");
+    }
+}
+
+async fn write_pushes(
+    stream: &TcpStream,
+    outgoing: &mut mpsc::UnboundedReceiver<Outgoing>,
+    awaited: &Awaited,
+) -> io::Result<()> {
+    let mut messages = Vec::new();
+    while outgoing.recv_many(&mut messages, MAX_MESSAGES_PER_WRITE).await > 0 {
+        let mut pieces = Vec::new();
+        for message in messages.drain(..) {
+            let mut awaited = awaited.lock();
+            if awaited.len() == awaited.capacity() {
+                awaited.retain(|_, waiter| !waiter.is_closed());
+            }
+            awaited.extend(message.awaited);
+            pieces.extend(message.pieces);
+        }
+        send_all(stream, pieces).await?;
+    }
+    Ok(())
+}
+
+async fn read_replies(mut stream: ReadHalf<'_>, awaited: &Awaited) -> io::Result<()> {
+    let mut input = BytesMut::new();
+    loop {
+        while let Some(Frame { header, body }) =
+            Frame::decode(&mut input, MAX_REPLY_BYTES).map_err(io::Error::other)?
+        {
+            let (request_id, answer) = match header {
+                Header::RpcResponse { request_id } => (request_id, Ok(body)),
+                Header::RpcFailure { request_id, error } => {
+                    (request_id, Err(Failure::of_replica(&error)))
+                }
+                _ => continue,
+            };
+            if let Some(waiter) = awaited.lock().remove(&request_id) {
+                drop(waiter.send(answer));
+            }
+        }
+        input.reserve(1024);
+        if stream.read_buf(&mut input).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+}

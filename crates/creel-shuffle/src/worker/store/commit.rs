@@ -1,0 +1,168 @@
+//! Ends locations: by commit, by destruction, or by parking them for the next process.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use super::folder::Folder;
+use super::journal::{Record, Saved};
+use super::location::{Location, Phase};
+use super::{Shuffle, Slot, Store};
+
+/// Spreads a large commit over the disk's threads.
+const LOCATIONS_PER_JOB: usize = 512;
+
+/// It follows from the location's final phase alone, so a repeated commit gets the same answer.
+pub enum Outcome {
+    Empty,
+    Stored(Arc<Location>, Saved),
+    Failed,
+}
+
+impl Store {
+    pub async fn commit(&self, shuffle: &Shuffle, slots: &[Slot]) -> Vec<Outcome> {
+        let _committing = shuffle.committing.lock().await;
+        let locations: Vec<_> = slots.iter().map(|slot| shuffle.location(*slot)).collect();
+        let usage = self.ledger.usage();
+        let memory_is_spare = (usage.used_bytes as f64)
+            < usage.capacity_bytes as f64 * self.settings.memory_file_ratio;
+        let sealed = locations.iter().flatten().filter(|location| location.seal());
+        persist(
+            sealed
+                .filter(|location| !(memory_is_spare && location.commit_in_memory()))
+                .cloned()
+                .collect(),
+        )
+        .await;
+
+        let outcome = |location: Option<Arc<Location>>| match location
+            .filter(|location| location.phase() == Phase::Committed)
+        {
+            Some(location) if location.is_empty() => Outcome::Empty,
+            Some(location) => Outcome::Stored(location.clone(), location.save()),
+            None => Outcome::Failed,
+        };
+        locations.into_iter().map(outcome).collect()
+    }
+
+    /// Returns the slots that it did not find.
+    pub async fn destroy(&self, shuffle: &Shuffle, slots: &[Slot]) -> Vec<Slot> {
+        let _changing = shuffle.changing.lock().await;
+        let (mut removed, mut unknown) = (Vec::new(), Vec::new());
+        for slot in slots {
+            match shuffle.locations.write().remove(slot) {
+                Some(location) => removed.push(location),
+                None => unknown.push(*slot),
+            }
+        }
+        removed.iter().for_each(|location| _ = location.fail());
+        for_each_folder(removed, |folder, locations| async move {
+            let record =
+                Record::Destroyed(locations.iter().map(|location| location.slot).collect());
+            let remove =
+                move || locations.iter().try_for_each(|location| location.remove_own_file());
+            // Whatever is left goes with the shuffle.
+            if folder.record(record).await.is_ok() {
+                drop(folder.disk.run(&folder.disk.journals, remove).await);
+            }
+        })
+        .await;
+        unknown
+    }
+
+    /// Puts all that is in memory on disk, and lets go of the disks. No push may arrive any more.
+    pub async fn park(&self) {
+        let locations: Vec<_> =
+            self.shuffles().iter().flat_map(|shuffle| shuffle.all_locations()).collect();
+        persist(
+            locations
+                .iter()
+                .filter(|location| location.is_committed_in_memory())
+                .cloned()
+                .collect(),
+        )
+        .await;
+        let open = locations.into_iter().filter(|location| location.seal());
+        for_each_folder(open.collect(), |folder, locations| {
+            save(folder, locations, Record::Parked)
+        })
+        .await;
+        for disk in &self.disks {
+            *disk.claim.lock() = Err("the worker has stopped".into());
+        }
+    }
+}
+
+/// Takes sealed locations, or ones committed in memory, to disk. Each ends committed or failed.
+pub async fn persist(locations: Vec<Arc<Location>>) {
+    for_each_folder(locations, |folder, locations| async move {
+        // What holds nothing is complete, whatever becomes of its disk.
+        locations
+            .iter()
+            .filter(|location| location.is_empty())
+            .for_each(|location| location.mark_committed());
+        save(folder, locations.clone(), Record::Committed).await;
+        locations.iter().for_each(|location| location.mark_committed());
+    })
+    .await;
+}
+
+/// Writes the locations and then their record. Those that this fails for are failed.
+async fn save(
+    folder: Arc<Folder>,
+    mut locations: Vec<Arc<Location>>,
+    record: fn(Vec<Saved>) -> Record,
+) {
+    locations.sort_unstable_by_key(|location| location.slot);
+    let filled: Vec<_> =
+        locations.iter().filter(|location| !location.is_empty()).cloned().collect();
+    let write = async {
+        let jobs: JoinSet<_> = filled
+            .chunks(LOCATIONS_PER_JOB)
+            .map(|group| settle(folder.clone(), group.to_vec()))
+            .collect();
+        jobs.join_all().await.into_iter().collect::<io::Result<()>>()?;
+        let written = locations.iter().filter(|location| location.phase() != Phase::Failed);
+        folder.record(record(written.map(|location| location.save()).collect())).await
+    };
+    let timeout = folder.disk.settings.commit_timeout;
+    let too_slow = |_| Err(io::Error::other(format!("it took over {timeout:?}")));
+    if let Err(error) = tokio::time::timeout(timeout, write).await.unwrap_or_else(too_slow) {
+        folder.announce_loss(filled.iter().filter(|location| location.fail()).count(), &error);
+    }
+}
+
+async fn settle(folder: Arc<Folder>, locations: Vec<Arc<Location>>) -> io::Result<()> {
+    let disk = folder.disk.clone();
+    let job = move || {
+        let pack = folder.open_pack()?;
+        locations.iter().for_each(|location| location.settle(&pack));
+        if folder.disk.settings.sync_commits { folder.disk.sync(&pack) } else { Ok(()) }
+    };
+    disk.run(&disk.writes, job).await
+}
+
+/// Works on all folders at once, so that a slow disk delays no other.
+async fn for_each_folder<F>(
+    locations: Vec<Arc<Location>>,
+    work: impl Fn(Arc<Folder>, Vec<Arc<Location>>) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let tasks: JoinSet<()> = by_folder(locations.into_iter())
+        .map(|(folder, locations)| work(folder, locations))
+        .collect();
+    tasks.join_all().await;
+}
+
+pub fn by_folder(
+    locations: impl Iterator<Item = Arc<Location>>,
+) -> impl Iterator<Item = (Arc<Folder>, Vec<Arc<Location>>)> {
+    let mut groups: HashMap<usize, Vec<Arc<Location>>> = HashMap::new();
+    for location in locations {
+        groups.entry(Arc::as_ptr(&location.folder).addr()).or_default().push(location);
+    }
+    groups.into_values().map(|group| (group[0].folder.clone(), group))
+}

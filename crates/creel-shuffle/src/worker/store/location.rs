@@ -1,0 +1,412 @@
+//! One copy of one epoch of a partition, from its reservation to its commit.
+//!
+//! A batch is accepted, and a location sealed, under the same lock. So a batch is either refused
+//! or part of the commit, and any failure to write it fails the whole location.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use creel_machine::ledger::Lease;
+use parking_lot::Mutex;
+use roaring::RoaringBitmap;
+
+use super::Slot;
+use super::disk::Disk;
+use super::folder::Folder;
+use super::journal::Saved;
+use super::layout::{Chunk, Entry, Layout};
+use crate::worker::replica::Peer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Open,
+    /// It takes no more batches, and is being written out.
+    Sealed,
+    Committed,
+    Failed,
+}
+
+pub struct Location {
+    pub slot: Slot,
+    pub folder: Arc<Folder>,
+    /// Where a primary sends its second copy.
+    pub peer: Option<Arc<Peer>>,
+    may_stay_in_memory: bool,
+    /// Held by the one disk thread that writes this location. Taken before `state`.
+    writing: Mutex<()>,
+    state: Mutex<State>,
+}
+
+struct State {
+    phase: Phase,
+    layout: Layout,
+    backlog: Option<Box<Backlog>>,
+    /// A job that will write the backlog is queued or running.
+    write_pending: bool,
+    /// The flusher knows that there is a backlog.
+    watched: bool,
+    maps: Option<RoaringBitmap>,
+}
+
+/// The end of the own file, which is still in memory.
+struct Backlog {
+    pieces: VecDeque<Bytes>,
+    bytes: u64,
+    /// Pays for the pieces that are copies. The others are pooled buffers, which pay for themselves.
+    lease: Option<Lease>,
+    disk: Arc<Disk>,
+}
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        self.disk.unwritten_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+impl State {
+    fn push(&mut self, piece: impl Into<Option<Bytes>>, lease: Option<Lease>, disk: &Arc<Disk>) {
+        let Some(piece) = piece.into() else { return };
+        let backlog = self.backlog.get_or_insert_with(|| {
+            Box::new(Backlog { pieces: VecDeque::new(), bytes: 0, lease: None, disk: disk.clone() })
+        });
+        disk.unwritten_bytes.fetch_add(piece.len() as u64, Relaxed);
+        backlog.bytes += piece.len() as u64;
+        backlog.pieces.push_back(piece);
+        match (&mut backlog.lease, lease) {
+            (Some(held), Some(lease)) => held.merge(lease),
+            (held @ None, lease) => *held = lease,
+            (Some(_), None) => {}
+        }
+    }
+
+    fn backlog_bytes(&self) -> u64 {
+        self.backlog.as_ref().map_or(0, |backlog| backlog.bytes)
+    }
+
+    /// How much of the own file is written, or being written.
+    fn flushed_bytes(&self) -> u64 {
+        self.layout.own_bytes() - self.backlog_bytes()
+    }
+
+    fn enter(&mut self, phase: Phase, disk: &Disk) {
+        if std::mem::replace(&mut self.phase, phase) == Phase::Open {
+            disk.open_locations.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+/// The location is not open, and the batch was not stored.
+#[derive(Debug)]
+pub struct Closed;
+
+/// What the flusher sees of a location with a backlog.
+pub struct Resting {
+    pub bytes: u64,
+    pub phase: Phase,
+    pub write_pending: bool,
+}
+
+impl Location {
+    pub fn open(
+        slot: Slot,
+        folder: Arc<Folder>,
+        peer: Option<Arc<Peer>>,
+        may_stay_in_memory: bool,
+    ) -> Self {
+        folder.disk.open_locations.fetch_add(1, Relaxed);
+        let maps = folder.shuffle.options.lists_maps.then(RoaringBitmap::new);
+        let state = State {
+            phase: Phase::Open,
+            layout: Layout::default(),
+            backlog: None,
+            write_pending: false,
+            watched: false,
+            maps,
+        };
+        Self {
+            slot,
+            folder,
+            peer,
+            may_stay_in_memory,
+            writing: Mutex::default(),
+            state: Mutex::new(state),
+        }
+    }
+
+    pub fn restore(
+        saved: Saved,
+        phase: Phase,
+        folder: Arc<Folder>,
+        peer: Option<Arc<Peer>>,
+    ) -> Self {
+        let location = Self::open(saved.slot, folder, peer, false);
+        let mut state = location.state.lock();
+        state.layout = Layout::resume(saved.chunks);
+        location.folder.take_room(state.layout.data_bytes());
+        match saved.maps.map(|maps| RoaringBitmap::deserialize_from(&*maps)).transpose() {
+            Ok(maps) => state.maps = maps,
+            Err(_) => state.enter(Phase::Failed, location.disk()),
+        }
+        if phase != Phase::Open && state.phase == Phase::Open {
+            state.enter(phase, location.disk());
+        }
+        drop(state);
+        location
+    }
+
+    pub fn save(&self) -> Saved {
+        let state = self.state.lock();
+        let maps = state.maps.as_ref().map(|maps| {
+            let mut portable = Vec::new();
+            maps.serialize_into(&mut portable).expect("writing to memory succeeds");
+            portable
+        });
+        let peer = self.peer.as_ref().map(|peer| peer.address.clone());
+        Saved { slot: self.slot, chunks: state.layout.chunks().to_vec(), peer, maps }
+    }
+
+    pub fn disk(&self) -> &Arc<Disk> {
+        &self.folder.disk
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.state.lock().phase
+    }
+
+    /// The size so far, if it is open.
+    pub fn open_bytes(&self) -> Option<u64> {
+        let state = self.state.lock();
+        (state.phase == Phase::Open).then(|| state.layout.data_bytes())
+    }
+
+    /// Stores a batch. Returns whether the flusher has yet to be told of the backlog.
+    pub(super) fn append(
+        self: &Arc<Self>,
+        entry: Entry,
+        batch: Bytes,
+        lease: Option<Lease>,
+    ) -> Result<bool, Closed> {
+        let mut state = self.admit(entry)?;
+        let index = state.layout.add(entry, self.disk().settings.chunk_bytes);
+        state.push(index, None, self.disk());
+        state.push(batch, lease, self.disk());
+        self.folder.take_room(entry.bytes.into());
+        let is_news = !std::mem::replace(&mut state.watched, true);
+        let due = self.is_due(&state);
+        drop(state);
+        if due {
+            self.flush_soon();
+        }
+        Ok(is_news)
+    }
+
+    /// Adds a batch that was streamed into the pack.
+    pub(super) fn append_packed(&self, entry: Entry, chunk: Chunk) -> Result<(), Closed> {
+        let mut state = self.admit(entry)?;
+        let index = state.layout.add_packed(chunk);
+        state.push(index, None, self.disk());
+        Ok(())
+    }
+
+    fn admit(&self, entry: Entry) -> Result<parking_lot::MutexGuard<'_, State>, Closed> {
+        let mut state = self.state.lock();
+        if state.phase != Phase::Open {
+            return Err(Closed);
+        }
+        if let Some(maps) = &mut state.maps {
+            maps.insert(entry.map);
+        }
+        Ok(state)
+    }
+
+    fn fits_in_memory(&self, state: &State) -> bool {
+        self.may_stay_in_memory
+            && state.flushed_bytes() == 0
+            && state.layout.data_bytes() <= self.disk().settings.memory_file_bytes
+    }
+
+    fn is_due(&self, state: &State) -> bool {
+        !state.write_pending
+            && state.backlog.is_some()
+            && state.backlog_bytes() >= self.disk().settings.flush_bytes
+            && !self.fits_in_memory(state)
+    }
+
+    /// `None` tells the flusher to forget this location until the next batch.
+    pub(super) fn resting(&self) -> Option<Resting> {
+        let mut state = self.state.lock();
+        state.watched = state.backlog.is_some();
+        state.watched.then(|| Resting {
+            bytes: state.backlog_bytes(),
+            phase: state.phase,
+            write_pending: state.write_pending,
+        })
+    }
+
+    /// Returns whether the caller is the one to write the backlog.
+    pub(super) fn claim_write(&self) -> bool {
+        !std::mem::replace(&mut self.state.lock().write_pending, true)
+    }
+
+    /// The job takes whatever has gathered by its turn, so a busy disk gets larger writes.
+    pub(super) fn flush_soon(self: &Arc<Self>) {
+        if !self.claim_write() {
+            return;
+        }
+        let location = self.clone();
+        self.disk().writes.spawn(move || {
+            location.write(|| location.flush());
+            let mut state = location.state.lock();
+            state.write_pending = false;
+            if location.is_due(&state) {
+                drop(state);
+                location.flush_soon();
+            }
+        });
+    }
+
+    /// Runs `write` as this location's only writer. Unless it succeeds, the location fails.
+    fn write(&self, write: impl FnOnce() -> io::Result<()>) {
+        let _writing = self.writing.lock();
+        let panicked = |_| Err(io::Error::other("the write panicked"));
+        if let Err(error) =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(write)).unwrap_or_else(panicked)
+        {
+            self.folder.announce_loss(self.fail().into(), &error);
+        }
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        let mut state = self.state.lock();
+        if state.phase == Phase::Failed || state.backlog.is_none() {
+            return Ok(());
+        }
+        let index = state.layout.before_flush();
+        state.push(index, None, self.disk());
+        let offset = state.flushed_bytes();
+        let Some(mut backlog) = state.backlog.take() else { return Ok(()) };
+        drop(state);
+        self.disk().write(&self.open_own(offset == 0)?, offset, std::mem::take(&mut backlog.pieces))
+    }
+
+    /// Opened for each write, so that open locations hold no descriptors. Only the first write may
+    /// create the file: if it vanishes later, the location must fail rather than get a hole.
+    fn open_own(&self, is_first_write: bool) -> io::Result<File> {
+        File::options()
+            .write(true)
+            .create(is_first_write)
+            .truncate(is_first_write)
+            .open(self.folder.own_path(self.slot))
+    }
+
+    /// Refuses further batches. Returns whether it was open.
+    pub(super) fn seal(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.phase != Phase::Open {
+            return false;
+        }
+        let index = state.layout.end_chunk();
+        state.push(index, None, self.disk());
+        state.enter(Phase::Sealed, self.disk());
+        true
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.state.lock().layout.data_bytes() == 0
+    }
+
+    /// Commits a sealed location without writing it, if it is small and its client allows that.
+    pub(super) fn commit_in_memory(&self) -> bool {
+        let mut state = self.state.lock();
+        let stays = state.phase == Phase::Sealed
+            && state.backlog.is_some()
+            && !state.write_pending
+            && self.fits_in_memory(&state);
+        if stays {
+            state.enter(Phase::Committed, self.disk());
+        }
+        stays
+    }
+
+    pub(super) fn is_committed_in_memory(&self) -> bool {
+        let state = self.state.lock();
+        state.phase == Phase::Committed && state.backlog.is_some()
+    }
+
+    /// Blocks. Writes all the rest of a location that takes no more batches.
+    pub(super) fn settle(&self, pack: &File) {
+        self.write(|| {
+            let state = self.state.lock();
+            if state.phase == Phase::Failed {
+                return Ok(());
+            }
+            if state.flushed_bytes() > 0 {
+                drop(state);
+                self.flush()?;
+                let file = self.open_own(false)?;
+                return if self.disk().settings.sync_commits {
+                    self.disk().sync(&file)
+                } else {
+                    Ok(())
+                };
+            }
+            // The backlog stays until the pack has it, since it may have readers.
+            let Some(backlog) = &state.backlog else { return Ok(()) };
+            let (offset, pieces) = (self.folder.extend_pack(backlog.bytes), backlog.pieces.clone());
+            drop(state);
+            self.disk().write(pack, offset, pieces)?;
+            let mut state = self.state.lock();
+            state.layout.move_to_pack(offset);
+            state.backlog = None;
+            Ok(())
+        });
+    }
+
+    pub(super) fn mark_committed(&self) {
+        let mut state = self.state.lock();
+        if state.phase == Phase::Sealed {
+            state.enter(Phase::Committed, self.disk());
+        }
+    }
+
+    /// Frees the backlog for good. Returns whether this changed anything.
+    pub(super) fn fail(&self) -> bool {
+        let mut state = self.state.lock();
+        let had_failed = state.phase == Phase::Failed;
+        state.enter(Phase::Failed, self.disk());
+        state.backlog = None;
+        !had_failed
+    }
+
+    /// Blocks.
+    pub(super) fn remove_own_file(&self) -> io::Result<()> {
+        let _writing = self.writing.lock();
+        creel_linux::files::remove_tree(&self.folder.own_path(self.slot))
+    }
+
+    /// Runs `read` on a committed location's chunks, and on the pieces of those not packed if they are in memory.
+    pub(super) fn inspect<T>(
+        &self,
+        read: impl FnOnce(&[Chunk], Option<&VecDeque<Bytes>>) -> T,
+    ) -> io::Result<T> {
+        let state = self.state.lock();
+        match state.phase {
+            Phase::Committed => Ok(read(
+                state.layout.chunks(),
+                state.backlog.as_ref().map(|backlog| &backlog.pieces),
+            )),
+            Phase::Failed => Err(io::Error::other("it was lost")),
+            Phase::Open | Phase::Sealed => Err(io::Error::other("it is not committed")),
+        }
+    }
+}
+
+impl Drop for Location {
+    fn drop(&mut self) {
+        self.state.get_mut().enter(Phase::Failed, &self.folder.disk);
+    }
+}

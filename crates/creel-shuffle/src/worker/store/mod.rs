@@ -1,0 +1,198 @@
+//! Where batches are kept, in memory and on disk. It knows no connections.
+
+mod commit;
+mod disk;
+mod flusher;
+mod folder;
+mod journal;
+mod large_batch;
+mod layout;
+mod location;
+mod read;
+mod recovery;
+mod reserve;
+mod shuffle;
+mod timing;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use creel_machine::disk_health::{Folders, Policy};
+use creel_machine::ledger::{Account, Lease, Ledger};
+use creel_model::events::worker::WorkerEvent;
+use creel_model::{ByteSize, Events};
+use creel_wire::celeborn::data::{Mode, ShuffleKey};
+use parking_lot::{Mutex, RwLock};
+use tokio::task::JoinSet;
+
+pub use commit::Outcome;
+pub use disk::{Disk, DiskStatus, MAX_SLICES};
+pub use large_batch::LargeBatch;
+pub use location::{Closed, Location};
+pub use read::{Payload, length};
+pub use reserve::ReserveError;
+pub use shuffle::{Shuffle, ShuffleOptions, Slot};
+
+use super::config::{DiskConfig, StoreConfig};
+use super::congestion::Congestion;
+use super::replica::Peers;
+use flusher::Flusher;
+use layout::Entry;
+
+const DISK_REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Store {
+    pub settings: Arc<StoreConfig>,
+    pub ledger: Ledger,
+    pub disks: Vec<Arc<Disk>>,
+    pub congestion: Congestion,
+    pub flusher: Flusher,
+    /// All replicas share it, since they share their connections.
+    replica_account: Account,
+    shuffles: RwLock<HashMap<ShuffleKey, Arc<Shuffle>>>,
+    adopting: Mutex<()>,
+    peers: Peers,
+    events: Events,
+}
+
+impl Store {
+    /// Recovers what the disks hold. One that fails or hangs is left for [`Self::tend`].
+    pub async fn open(
+        settings: StoreConfig,
+        ledger: Ledger,
+        events: Events,
+    ) -> io::Result<Arc<Self>> {
+        let roots = settings.disks.iter().map(DiskConfig::root).collect();
+        // The probes judge only whether a disk works. Each `Disk` adds what it knows, and announces the result.
+        let policy = Policy {
+            interval: settings.disk_check_interval,
+            hung_after: settings.hang_timeout,
+            max_used_percent: 100.0,
+            resume_used_percent: 100.0,
+            min_free: ByteSize(0),
+        };
+        let probes =
+            tokio::task::spawn_blocking(move || Folders::watch(roots, policy, Events::discard()))
+                .await?;
+        let settings = Arc::new(settings);
+        let disk =
+            |index| Arc::new(Disk::new(index, settings.clone(), probes.clone(), events.clone()));
+        let store = Arc::new(Self {
+            disks: (0..settings.disks.len()).map(disk).collect(),
+            congestion: Congestion::default(),
+            flusher: Flusher::new(ledger.clone()),
+            replica_account: ledger.privileged_account(),
+            shuffles: RwLock::default(),
+            adopting: Mutex::default(),
+            peers: Peers::default(),
+            settings,
+            ledger,
+            events,
+        });
+        let first_looks: JoinSet<()> =
+            store.disks.iter().map(|disk| store.clone().look_at(disk.clone())).collect();
+        first_looks.join_all().await;
+        Ok(store)
+    }
+
+    /// Keeps one disk's room and condition up to date.
+    pub async fn tend(self: Arc<Self>, disk: Arc<Disk>) {
+        loop {
+            disk.review();
+            tokio::time::sleep(DISK_REVIEW_INTERVAL).await;
+            if disk.journals.stalled_for().is_zero() {
+                tokio::spawn(self.clone().look_at(disk.clone()));
+            }
+        }
+    }
+
+    async fn look_at(self: Arc<Self>, disk: Arc<Disk>) {
+        let looked_at = disk.clone();
+        let look = move || {
+            if looked_at.claim.lock().is_ok() {
+                return looked_at.measure_room();
+            }
+            self.recover(&looked_at)
+                .inspect_err(|error| *looked_at.claim.lock() = Err(error.to_string()))
+        };
+        // A failure shows in the disk's condition.
+        drop(disk.run(&disk.journals, look).await);
+    }
+
+    pub fn shuffle(&self, key: &ShuffleKey) -> Option<Arc<Shuffle>> {
+        self.shuffles.read().get(key).cloned()
+    }
+
+    pub fn shuffles(&self) -> Vec<Arc<Shuffle>> {
+        self.shuffles.read().values().cloned().collect()
+    }
+
+    fn find_or_add(
+        &self,
+        key: ShuffleKey,
+        incarnation: u64,
+        options: ShuffleOptions,
+    ) -> Arc<Shuffle> {
+        let mut shuffles = self.shuffles.write();
+        if let Some(shuffle) = shuffles.get(&key) {
+            return shuffle.clone();
+        }
+        let sibling = shuffles.iter().find(|(other, _)| other.application() == key.application());
+        let account =
+            sibling.map_or_else(|| self.ledger.account(), |(_, sibling)| sibling.account.clone());
+        let traffic = self.congestion.traffic_of(&options.user);
+        let shuffle = Arc::new(Shuffle::new(key.clone(), incarnation, options, account, traffic));
+        shuffles.insert(key, shuffle.clone());
+        shuffle
+    }
+
+    pub fn expire(&self, key: &ShuffleKey) {
+        let expired = self.shuffles.write().remove(key);
+        if let Some(shuffle) = expired {
+            shuffle.expire();
+            self.events.emit(WorkerEvent::Expired { shuffle: key.to_string() });
+        }
+    }
+
+    /// Deletes all that the disks hold.
+    pub async fn discard(&self) {
+        self.shuffles().iter().for_each(|shuffle| self.expire(&shuffle.identity.key));
+        for disk in self.disks.iter().filter(|disk| disk.claim.lock().is_ok()) {
+            let root = disk.root.clone();
+            // Behind the writes that are still queued, which could otherwise create files again.
+            let removal = disk.run(&disk.writes, move || creel_linux::files::remove_tree(&root));
+            if let Err(error) = removal.await {
+                tracing::warn!("cannot remove {}: {error}", disk.root.display());
+            }
+        }
+    }
+
+    pub fn account<'a>(&'a self, shuffle: &'a Shuffle, mode: Mode) -> &'a Account {
+        match mode {
+            Mode::Primary => &shuffle.account,
+            Mode::Replica => &self.replica_account,
+        }
+    }
+
+    /// Stores a batch that is either a pooled buffer, or a copy that `lease` pays for.
+    pub fn append(
+        &self,
+        location: &Arc<Location>,
+        map: u32,
+        batch: Bytes,
+        lease: Option<Lease>,
+    ) -> Result<(), Closed> {
+        let entry = Entry {
+            map,
+            bytes: batch.len().try_into().map_err(|_| Closed)?,
+            checksum: crc32fast::hash(&batch),
+        };
+        if location.append(entry, batch, lease)? {
+            self.flusher.watch(location);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,179 @@
+//! Reads committed locations. A range of maps is picked out by the index, with no sort and no copy.
+//!
+//! A chunk is checked in full before its first byte is sent, and then sent from the page cache.
+//! So a reader holds no buffer while it waits, and reads go on when pushes have used up the budget.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::disk::Disk;
+use super::layout::Chunk;
+use super::location::Location;
+
+const CHECK_BUFFER_BYTES: u64 = 256 << 10;
+
+type Batches = Vec<(Range<u64>, u32)>;
+
+/// Whole batches, ready to be sent.
+pub enum Payload {
+    Memory(Vec<Bytes>),
+    File { disk: Arc<Disk>, path: PathBuf, runs: VecDeque<Range<u64>> },
+}
+
+impl Payload {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Memory(pieces) => pieces.iter().map(Bytes::len).sum(),
+            Self::File { runs, .. } => runs.iter().map(length).sum(),
+        }
+    }
+}
+
+/// A chunk and, if it is in memory, all the pieces of its location.
+type Source = (Chunk, Option<VecDeque<Bytes>>);
+
+impl Location {
+    pub fn chunk_count(&self) -> io::Result<usize> {
+        self.inspect(|chunks, _| chunks.len())
+    }
+
+    /// The chunks that hold batches of `maps`. `CelebornInputStream` fails on a chunk with none.
+    pub async fn chunks_holding(self: &Arc<Self>, maps: Range<u32>) -> io::Result<Vec<usize>> {
+        let candidates: Vec<_> = self.inspect(|chunks, _| {
+            (0..chunks.len()).filter(|number| chunks[*number].may_hold(&maps)).collect()
+        })?;
+        if candidates.is_empty() {
+            return Ok(candidates);
+        }
+        let location = self.clone();
+        let search = move || {
+            let mut holding = Vec::new();
+            for number in candidates {
+                let batches = match location.source(number)? {
+                    (chunk, Some(pieces)) => select_in_memory(&chunk, &pieces, Some(&maps))?,
+                    (chunk, None) => {
+                        select_in_file(&chunk, &File::open(location.path_of(&chunk))?, Some(&maps))?
+                    }
+                };
+                holding.extend((!batches.is_empty()).then_some(number));
+                location.disk().reads.note_progress();
+            }
+            Ok(holding)
+        };
+        self.disk().run(&self.disk().reads, search).await
+    }
+
+    pub async fn read_chunk(&self, number: usize, maps: Option<Range<u32>>) -> io::Result<Payload> {
+        let (chunk, pieces) = self.source(number)?;
+        if let Some(pieces) = pieces {
+            let runs = runs(&select_in_memory(&chunk, &pieces, maps.as_ref())?);
+            return Ok(Payload::Memory(slice(&pieces, runs)));
+        }
+        let (disk, path) = (self.disk().clone(), self.path_of(&chunk));
+        let prepare = move || {
+            let started = Instant::now();
+            let file = File::open(&path)?;
+            let batches = select_in_file(&chunk, &file, maps.as_ref())?;
+            if disk.settings.verify_reads {
+                verify(file, &batches, || disk.reads.note_progress())?;
+            }
+            disk.record_read(started, 0);
+            Ok(Payload::File { disk, path, runs: runs(&batches) })
+        };
+        self.disk().run(&self.disk().reads, prepare).await
+    }
+
+    fn source(&self, number: usize) -> io::Result<Source> {
+        let source = self.inspect(|chunks, pieces| {
+            chunks.get(number).map(|chunk| (*chunk, pieces.filter(|_| !chunk.packed).cloned()))
+        })?;
+        source.ok_or_else(|| io::Error::other(format!("it has no chunk {number}")))
+    }
+
+    fn path_of(&self, chunk: &Chunk) -> PathBuf {
+        if chunk.packed { self.folder.pack_path() } else { self.folder.own_path(self.slot) }
+    }
+}
+
+fn select_in_file(chunk: &Chunk, file: &File, maps: Option<&Range<u32>>) -> io::Result<Batches> {
+    let mut index = vec![0; chunk.index_bytes];
+    file.read_exact_at(&mut index, chunk.data().end)?;
+    chunk.select(&index, maps).ok_or_else(|| damaged("the index", chunk.data().end))
+}
+
+fn select_in_memory(
+    chunk: &Chunk,
+    pieces: &VecDeque<Bytes>,
+    maps: Option<&Range<u32>>,
+) -> io::Result<Batches> {
+    let start = chunk.data().end;
+    let index = slice(pieces, std::iter::once(start..start + chunk.index_bytes as u64)).concat();
+    chunk.select(&index, maps).ok_or_else(|| damaged("the index", start))
+}
+
+/// The pieces within `runs`, which are in order. Each piece is one batch or one index.
+fn slice(pieces: &VecDeque<Bytes>, runs: impl IntoIterator<Item = Range<u64>>) -> Vec<Bytes> {
+    let (mut runs, mut offset) = (runs.into_iter().peekable(), 0);
+    let is_wanted = |piece: &&Bytes| {
+        let start = offset;
+        offset += piece.len() as u64;
+        while runs.next_if(|run| run.end <= start).is_some() {}
+        runs.peek().is_some_and(|run| run.contains(&start))
+    };
+    pieces.iter().filter(is_wanted).cloned().collect()
+}
+
+fn verify(file: File, batches: &Batches, note_progress: impl Fn()) -> io::Result<()> {
+    let longest_run = runs(batches).iter().map(|run| run.end - run.start).max().unwrap_or(0);
+    let mut reader =
+        BufReader::with_capacity(length(&(0..longest_run.clamp(4096, CHECK_BUFFER_BYTES))), file);
+    let mut position =
+        reader.seek(SeekFrom::Start(batches.first().map_or(0, |(place, _)| place.start)))?;
+    for (place, expected) in batches {
+        reader.seek_relative((place.start - position).cast_signed())?;
+        let (mut checksum, mut remaining) = (crc32fast::Hasher::new(), length(place));
+        while remaining > 0 {
+            if reader.buffer().is_empty() {
+                note_progress();
+            }
+            let buffered = reader.fill_buf()?;
+            let taken = buffered.len().min(remaining);
+            if taken == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            checksum.update(&buffered[..taken]);
+            reader.consume(taken);
+            remaining -= taken;
+        }
+        if checksum.finalize() != *expected {
+            return Err(damaged("the batch", place.start));
+        }
+        position = place.end;
+    }
+    Ok(())
+}
+
+/// Joins batches that touch.
+fn runs(batches: &Batches) -> VecDeque<Range<u64>> {
+    let touching = batches.chunk_by(|(before, _), (after, _)| before.end == after.start);
+    touching.map(|run| run[0].0.start..run[run.len() - 1].0.end).collect()
+}
+
+pub fn length(range: &Range<u64>) -> usize {
+    (range.end - range.start).try_into().unwrap_or(usize::MAX)
+}
+
+fn damaged(what: &str, offset: u64) -> io::Error {
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("{what} at byte {offset} fails its checksum"),
+    )
+}

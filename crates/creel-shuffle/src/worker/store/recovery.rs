@@ -1,0 +1,120 @@
+//! Finds what earlier processes left on a disk. The disk is not used until this has succeeded.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use creel_model::events::worker::WorkerEvent;
+use creel_wire::celeborn::data::ShuffleKey;
+
+use super::Store;
+use super::disk::Disk;
+use super::folder::{self, Folder, JOURNAL, PACK};
+use super::journal::{self, Fate, Replay, Saved};
+use super::location::{Location, Phase};
+
+struct Found {
+    path: PathBuf,
+    key: ShuffleKey,
+    incarnation: u64,
+    replay: Replay,
+    pack_bytes: u64,
+}
+
+impl Store {
+    /// Blocks.
+    pub(super) fn recover(&self, disk: &Arc<Disk>) -> io::Result<()> {
+        let claim = File::open(&disk.root)?;
+        claim.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another shuffle worker is using it"),
+            TryLockError::Error(error) => error,
+        })?;
+        let paths = fs::read_dir(&disk.root)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<Vec<_>>>()?;
+        let mut phases = Vec::new();
+        for path in paths {
+            match read_folder(&path) {
+                Ok(Some(found)) => phases.extend(self.adopt(disk, found)),
+                Ok(None) => {}
+                Err(error) => tracing::warn!("leaving {} alone, unread: {error}", path.display()),
+            }
+            disk.journals.note_progress();
+        }
+        if !phases.is_empty() {
+            let [committed, resumed, lost] = [Phase::Committed, Phase::Open, Phase::Failed]
+                .map(|phase| phases.iter().filter(|found| **found == phase).count());
+            disk.events.emit(WorkerEvent::Recovered {
+                folder: disk.config.path.clone(),
+                committed,
+                resumed,
+                lost,
+            });
+        }
+        drop(disk.measure_room());
+        *disk.claim.lock() = Ok(claim);
+        Ok(())
+    }
+
+    /// Returns the phase of each location.
+    fn adopt(&self, disk: &Arc<Disk>, found: Found) -> Vec<Phase> {
+        let Found { path, key, incarnation, replay, pack_bytes } = found;
+        let _one_disk_at_a_time = self.adopting.lock();
+        if self.shuffle(&key).is_some_and(|known| known.identity.incarnation < incarnation) {
+            self.expire(&key);
+        }
+        let shuffle = replay.options.map(|options| self.find_or_add(key, incarnation, options));
+        let Some(shuffle) = shuffle.filter(|shuffle| shuffle.identity.incarnation == incarnation)
+        else {
+            disk.delete(path);
+            return Vec::new();
+        };
+        let folder =
+            Folder::new(disk.clone(), shuffle.identity.clone(), replay.kept_bytes, pack_bytes);
+        shuffle.folders.lock().push(folder.clone());
+        let mut locations = shuffle.locations.write();
+        let restore = |(slot, fate)| {
+            let (saved, phase) = match fate {
+                Fate::Committed(saved) => (saved, Phase::Committed),
+                Fate::Parked(saved) => (saved, Phase::Open),
+                Fate::Lost => {
+                    (Saved { slot, chunks: Vec::new(), peer: None, maps: None }, Phase::Failed)
+                }
+            };
+            // A reservation that failed here may have been repeated, and used, on another disk.
+            if locations.get(&slot).is_none_or(|known| known.phase() == Phase::Failed) {
+                let peer = saved
+                    .peer
+                    .clone()
+                    .filter(|_| phase == Phase::Open)
+                    .map(|address| self.peers.get(address));
+                locations
+                    .insert(slot, Arc::new(Location::restore(saved, phase, folder.clone(), peer)));
+            }
+            phase
+        };
+        replay.slots.into_iter().map(restore).collect()
+    }
+}
+
+/// Gives `None` for anything that creel did not name.
+fn read_folder(path: &Path) -> io::Result<Option<Found>> {
+    let Some((key, incarnation)) =
+        path.file_name().and_then(|name| folder::parse_name(name.to_str()?))
+    else {
+        return Ok(None);
+    };
+    let journal = match fs::read(path.join(JOURNAL)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        journal => journal?,
+    };
+    let replay = journal::replay(&journal).map_err(io::Error::other)?;
+    if replay.kept_bytes < journal.len() as u64 {
+        let file = File::options().write(true).open(path.join(JOURNAL))?;
+        file.set_len(replay.kept_bytes)?;
+        file.sync_data()?;
+    }
+    let pack_bytes = fs::metadata(path.join(PACK)).map_or(0, |pack| pack.len());
+    Ok(Some(Found { path: path.to_owned(), key, incarnation, replay, pack_bytes }))
+}

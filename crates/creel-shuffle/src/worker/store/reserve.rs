@@ -1,0 +1,139 @@
+//! Gives new locations a disk.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use creel_machine::disk_health::Condition;
+use creel_wire::celeborn::control::{PartitionLocation, StorageType};
+use creel_wire::celeborn::data::{Mode, ShuffleKey};
+use tokio::task::JoinSet;
+
+use super::commit::by_folder;
+use super::disk::Disk;
+use super::journal::Record;
+use super::location::{Location, Phase};
+use super::{Shuffle, ShuffleOptions, Slot, Store};
+use crate::worker::replica::PeerAddress;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReserveError {
+    #[error("no disk can take new data: {0}")]
+    NoDisk(String),
+    #[error("location {0} has been used before, and cannot start again")]
+    Used(Slot),
+    #[error(
+        "the application allows only remote storage, and creel has only memory and local disks"
+    )]
+    StorageType,
+}
+
+impl Store {
+    /// Reserves all of `wanted` or none of it. Locations that are open already stay as they are.
+    pub async fn reserve(
+        &self,
+        key: ShuffleKey,
+        options: ShuffleOptions,
+        mut wanted: Vec<PartitionLocation>,
+    ) -> Result<(), ReserveError> {
+        let is_local = |wanted: &PartitionLocation| {
+            [StorageType::Memory, StorageType::Hdd]
+                .map(|kind| wanted.place.storage_mask.allows(kind))
+                .contains(&true)
+        };
+        if !wanted.iter().all(is_local) {
+            return Err(ReserveError::StorageType);
+        }
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+        let shuffle = self.find_or_add(key, now.try_into().unwrap_or(u64::MAX), options);
+        let _changing = shuffle.changing.lock().await;
+        let slot = |wanted: &PartitionLocation| Slot::new(wanted.id, wanted.mode);
+        if let Some(used) = wanted
+            .iter()
+            .filter_map(|wanted| shuffle.location(slot(wanted)))
+            .find(|known| known.phase() != Phase::Open)
+        {
+            return Err(ReserveError::Used(used.slot));
+        }
+
+        let mut disks: Vec<_> = self
+            .disks
+            .iter()
+            .filter(|disk| disk.condition().0 == Condition::Healthy)
+            .cloned()
+            .collect();
+        let mut problems = Vec::new();
+        let mut reserved: Vec<Arc<Location>> = Vec::new();
+        loop {
+            let mut seen: HashSet<Slot> = reserved.iter().map(|location| location.slot).collect();
+            wanted.retain(|wanted| {
+                shuffle.location(slot(wanted)).is_none() && seen.insert(slot(wanted))
+            });
+            if wanted.is_empty() {
+                shuffle
+                    .locations
+                    .write()
+                    .extend(reserved.into_iter().map(|location| (location.slot, location)));
+                return Ok(());
+            }
+            if disks.is_empty() {
+                let unwell = self
+                    .disks
+                    .iter()
+                    .map(|disk| (disk, disk.condition().1))
+                    .filter(|(_, reason)| !reason.is_empty());
+                problems.extend(
+                    unwell
+                        .map(|(disk, reason)| format!("{}: {reason}", disk.config.path.display())),
+                );
+                return Err(ReserveError::NoDisk(problems.join("; ")));
+            }
+            let mut records = JoinSet::new();
+            for (folder, locations) in
+                by_folder(wanted.iter().map(|wanted| self.place(&shuffle, wanted, &disks)))
+            {
+                let record = Record::Reserved(
+                    shuffle.identity.options.clone(),
+                    locations.iter().map(|location| location.slot).collect(),
+                );
+                records.spawn(async move { (folder.record(record).await, folder, locations) });
+            }
+            for (result, folder, locations) in records.join_all().await {
+                match result {
+                    Ok(()) => reserved.extend(locations),
+                    Err(error) => {
+                        problems.push(format!("{}: {error}", folder.disk.config.path.display()));
+                        disks.retain(|disk| !Arc::ptr_eq(disk, &folder.disk));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Follows the master's choice of disk if it made one and that disk is among `disks`.
+    fn place(
+        &self,
+        shuffle: &Shuffle,
+        wanted: &PartitionLocation,
+        disks: &[Arc<Disk>],
+    ) -> Arc<Location> {
+        let hinted =
+            disks.iter().find(|disk| disk.config.path.as_os_str() == &*wanted.place.mount_point);
+        let disk = hinted.unwrap_or_else(|| &disks[fastrand::usize(..disks.len())]);
+        let peer = wanted.peer.as_ref().filter(|_| wanted.mode == Mode::Primary);
+        let peer = peer.map(|peer| {
+            self.peers.get(PeerAddress {
+                host: peer.worker.host.clone(),
+                port: peer.worker.replicate_port,
+            })
+        });
+        let may_stay_in_memory = self.settings.memory_file_ratio > 0.0
+            && wanted.place.storage_mask.allows(StorageType::Memory);
+        Arc::new(Location::open(
+            Slot::new(wanted.id, wanted.mode),
+            shuffle.folder_on(disk),
+            peer,
+            may_stay_in_memory,
+        ))
+    }
+}
