@@ -46,8 +46,6 @@ pub struct Register {
     pub labels: Option<NodeLabels>,
     #[prost(message, optional, tag = 9)]
     pub physical_resource: Option<Resource>,
-    #[prost(message, repeated, tag = 10)]
-    pub log_reports: Vec<LogReport>,
     #[prost(message, optional, tag = 12)]
     pub status: Option<NodeStatus>,
 }

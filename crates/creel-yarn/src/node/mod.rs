@@ -1,5 +1,23 @@
 //! The node's side of YARN: the container protocol, registration and heartbeats.
+//!
+//! The embedded scheduler and Hadoop's ResourceManager are reached by the same code, over TCP.
 
+mod admin;
 mod client;
+mod config;
+mod handle;
+mod heartbeat;
+mod keys;
+mod outbox;
+mod protocol;
+pub(crate) mod reports;
+mod request;
+pub(crate) mod shared;
+mod sizing;
 
+pub use admin::AdminClient;
 pub use client::NodeClient;
+pub use config::NodeConfig;
+pub use handle::{Departure, Node, NodeParts, NodeStatus, ResizeError};
+pub use outbox::LogReports;
+pub use request::Attachment;

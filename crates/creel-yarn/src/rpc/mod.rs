@@ -1,6 +1,7 @@
 //! Hadoop RPC over TCP: a bounded server for one protocol, and a client.
 
 mod client;
+mod failover;
 mod framing;
 mod handshake;
 mod server;
@@ -9,6 +10,7 @@ mod service;
 mod tests;
 
 pub use client::{CallError, Client, Login, RpcError};
+pub use failover::Failover;
 pub use server::{Limits, Server};
 pub use service::{Authentication, Call, CallFailure, Caller, Endpoints, Reply, Service};
 

@@ -161,6 +161,7 @@ impl<S: Service> Connection<S> {
 
     async fn serve(&mut self) -> Result<std::convert::Infallible, Ending> {
         self.service.admit(self.endpoints).map_err(denied)?;
+        self.service.ready().await;
         let opening = timeout(self.limits.opening_time, self.open()).await;
         let caller = opening.map_err(|_| denied("the connection was not set up in time"))??;
         let large_frames = self.large_frames.clone();

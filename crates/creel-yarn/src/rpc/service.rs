@@ -17,6 +17,11 @@ pub trait Service: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Holds a new connection back, for instance while the keys of its token are on their way.
+    fn ready(&self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+
     /// The password that belongs to a token's identifier, under [`Authentication::Token`].
     fn token_password(&self, _identifier: &[u8]) -> Result<Vec<u8>, JavaException> {
         Err(JavaException::invalid_token("this service takes no tokens"))

@@ -1,5 +1,61 @@
 //! Keys of the node and its ResourceManager.
 
-use crate::settings::settings;
+use std::time::Duration;
 
-settings! {}
+use crate::settings::{Address, settings};
+
+settings! {
+    /// The ResourceManager's host.
+    MANAGER_HOST: String = "yarn.resourcemanager.hostname", default "0.0.0.0";
+    /// Where the node registers. The port is 8031 unless given.
+    TRACKER_ADDRESS: Address = "yarn.resourcemanager.resource-tracker.address",
+        default "${yarn.resourcemanager.hostname}";
+    /// Where nodes are resized and drained. The port is 8033 unless given.
+    ADMIN_ADDRESS: Address = "yarn.resourcemanager.admin.address",
+        default "${yarn.resourcemanager.hostname}";
+    /// Whether there are several ResourceManagers, of which one is active.
+    HA_ENABLED: bool = "yarn.resourcemanager.ha.enabled", default "false";
+    /// The names of those ResourceManagers.
+    HA_NAMES: Vec<String> = "yarn.resourcemanager.ha.rm-ids", default "";
+    /// The host of one of them.
+    HA_HOST: Option<String> = "yarn.resourcemanager.hostname.*";
+    /// Where the node registers with one of them.
+    HA_TRACKER_ADDRESS: Option<Address> = "yarn.resourcemanager.resource-tracker.address.*";
+    /// The administration address of one of them.
+    HA_ADMIN_ADDRESS: Option<Address> = "yarn.resourcemanager.admin.address.*";
+    /// The longest pause between attempts to reach a ResourceManager. The node never gives up.
+    RETRY_INTERVAL: Duration = "yarn.resourcemanager.connect.retry-interval.ms", default "30000";
+    /// Whether containers go on when the ResourceManager has restarted.
+    WORK_PRESERVING: bool = "yarn.resourcemanager.work-preserving-recovery.enabled", default "true";
+    /// Whether the node may use the administration address to advertise less than the minimum
+    /// allocation, as a drain does.
+    USE_ADMIN_PROTOCOL: bool = "creel.node.use-admin-protocol", default "true";
+    /// The Hadoop version that the node reports, for a ResourceManager that demands a minimum.
+    HADOOP_VERSION: String = "creel.node.hadoop-version", default "3.5.0";
+
+    /// The memory for containers, in megabytes or with a unit. At -1 it is detected.
+    MEMORY: String = "yarn.nodemanager.resource.memory-mb", default "-1";
+    /// The vcores for containers. At -1 they are detected.
+    VCORES: i64 = "yarn.nodemanager.resource.cpu-vcores", default "-1";
+    /// Set to false, an amount of -1 means 8192 MB or 8 vcores, whatever the machine has.
+    DETECT_HARDWARE: bool = "yarn.nodemanager.resource.detect-hardware-capabilities",
+        default "true";
+    /// What detection leaves to the system. At -1 it leaves a fifth of the memory.
+    RESERVED_MEMORY_MB: i64 = "yarn.nodemanager.resource.system-reserved-memory-mb", default "-1";
+    /// How many vcores detection counts for each logical CPU.
+    VCORES_PER_CPU: f64 = "yarn.nodemanager.resource.pcores-vcores-multiplier", default "1.0";
+
+    /// `config` makes the node report the partition below as its label.
+    LABELS_PROVIDER: Option<String> = "yarn.nodemanager.node-labels.provider";
+    /// The node's label. Unset, the node is in the default partition.
+    PARTITION: Option<String> = "yarn.nodemanager.node-labels.provider.configured-node-partition";
+
+    /// Whether logs are shown only to the job's user, its viewers and the administrators.
+    ACLS_ENABLED: bool = "yarn.acl.enable", default "false";
+    /// The users who may read every log, or `*`.
+    ADMINISTRATORS: String = "yarn.admin.acl", default "*";
+    /// Who a visitor is who gives no `user.name`.
+    ANONYMOUS_USER: String = "hadoop.http.staticuser.user", default "dr.who";
+    /// Where log pages send visitors once the logs have left the node.
+    LOG_SERVER: Option<String> = "yarn.log.server.url";
+}

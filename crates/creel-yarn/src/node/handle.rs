@@ -1,0 +1,232 @@
+//! Starts the node, and lets the daemon watch, resize and stop it.
+
+use std::io;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_containers::Containers;
+use creel_model::events::node::SizeSource;
+use creel_model::{Events, Resources};
+use creel_wire::yarn::NodeId;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::keys::{Journal, Keychain};
+use super::shared::{Link, Shared, StoredKeys, now_ms};
+use super::sizing::{OwnSize, Sizing};
+use super::{LogReports, NodeConfig, heartbeat};
+use crate::rpc::{Limits, Server};
+
+/// How long a resize waits for the ResourceManager. The size stands either way.
+const RESIZE_WAIT: Duration = Duration::from_secs(10);
+
+pub struct NodeParts {
+    /// The name by which the ResourceManager and application masters reach this node.
+    pub host: String,
+    /// For the container protocol. Its port is part of the node's identity.
+    pub listener: TcpListener,
+    pub http_port: u16,
+    pub containers: Containers,
+    pub events: Events,
+    pub state_dir: PathBuf,
+    pub log_reports: LogReports,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// The ResourceManager is not told, so that it keeps the node's containers.
+    Returning,
+    Final,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub id: String,
+    pub registered: bool,
+    pub resource_manager: String,
+    /// Why the last call of the ResourceManager failed, if it did.
+    pub problem: Option<String>,
+    /// The node's own size.
+    pub size: Resources,
+    pub sized_by: SizeSource,
+    /// What the ResourceManager counts. It differs during a drain or under overcommit.
+    pub advertised: Resources,
+    pub minimum: Resources,
+    pub draining: bool,
+    /// Why the node cannot advertise as little as a drain wants.
+    pub drain_note: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ResizeError {
+    #[error(
+        "{size} is below the minimum allocation, {minimum}; use `creel drain` to empty the node"
+    )]
+    BelowMinimum { size: Resources, minimum: Resources },
+    #[error("the ResourceManager fixes this node's size, through dynamic-resources.xml")]
+    Pinned,
+    #[error("cannot store the size in {folder}: {cause}")]
+    Store { folder: PathBuf, cause: io::Error },
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub(crate) shared: Arc<Shared>,
+    tasks: Arc<Mutex<Option<(Server, AbortOnDropHandle<()>)>>>,
+}
+
+impl Node {
+    /// Serves on the current Tokio runtime, and registers in the background.
+    pub fn start(config: NodeConfig, parts: NodeParts) -> io::Result<Self> {
+        let NodeParts { host, listener, http_port, containers, events, state_dir, log_reports } =
+            parts;
+        let id = NodeId { host, port: listener.local_addr()?.port().into() };
+        let (journal, history) = Journal::open(&state_dir)?;
+        let keychain = Mutex::new(Keychain::new(id.clone(), history));
+        let own = OwnSize::load(&state_dir, config.configured);
+        let link = Link { resource_manager: config.trackers.join(", "), ..Link::default() };
+        let shared = Arc::new(Shared {
+            id,
+            http_port,
+            containers,
+            started_ms: now_ms(),
+            events,
+            state_dir,
+            runtime: Handle::current(),
+            keys: Arc::new(StoredKeys { keychain, journal: Mutex::new(journal) }),
+            registration: Default::default(),
+            updating: Default::default(),
+            sizing: watch::Sender::new(Sizing::new(own, config.minimum)),
+            own_size: watch::Sender::new(own.size()),
+            storing_size: Default::default(),
+            link: watch::Sender::new(link),
+            departure: watch::Sender::new(None),
+            wake: Default::default(),
+            unsaved: Default::default(),
+            grown: Default::default(),
+            log_reports,
+            config,
+        });
+        let server = Server::start(listener, shared.clone(), Limits::default())?;
+        let storer = AbortOnDropHandle::new(tokio::spawn(shared.clone().keep_stored()));
+        heartbeat::spawn(shared.clone())?;
+        Ok(Self { shared, tasks: Arc::new(Mutex::new(Some((server, storer)))) })
+    }
+
+    pub fn status(&self) -> NodeStatus {
+        let link = self.shared.link.borrow().clone();
+        let sizing = self.shared.sizing.borrow();
+        NodeStatus {
+            id: self.shared.id.to_string(),
+            registered: link.registered,
+            resource_manager: link.resource_manager,
+            problem: link.problem,
+            size: sizing.own.size(),
+            sized_by: sizing.own.source(),
+            advertised: sizing.advertised(),
+            minimum: sizing.minimum(),
+            draining: sizing.is_draining(),
+            drain_note: sizing.obstacle().filter(|_| sizing.is_draining()),
+        }
+    }
+
+    pub async fn registered(&self) {
+        self.wait_for(|link| link.registered).await;
+    }
+
+    /// Returns the reason once the ResourceManager has shut the node down and its containers ended.
+    pub async fn dismissed(&self) -> String {
+        self.wait_for(|link| link.dismissal.is_some()).await.dismissal.unwrap_or_default()
+    }
+
+    /// Sets the node's own size. No container is stopped, even if they no longer fit.
+    pub async fn resize(&self, size: Resources) -> Result<NodeStatus, ResizeError> {
+        self.choose_size(|own| own.commanded(size)).await
+    }
+
+    /// Takes the size from new settings, if it differs from that in the old ones.
+    pub async fn reload(&self, config: &NodeConfig) -> Result<NodeStatus, ResizeError> {
+        self.choose_size(|own| own.configured(config.configured)).await
+    }
+
+    /// The node's own size, whenever it changes.
+    pub fn sizes(&self) -> watch::Receiver<Resources> {
+        self.shared.own_size.subscribe()
+    }
+
+    /// Advertises another size than the node's own, until that changes. It is not stored.
+    pub fn offer(&self, size: Option<Resources>) {
+        self.shared.change_sizing(|sizing| sizing.offer = size);
+    }
+
+    /// A draining node advertises as little as it may, and hands new containers back.
+    pub fn set_draining(&self, draining: bool) {
+        self.shared.containers.set_draining(draining);
+        self.shared.change_sizing(|sizing| sizing.set_draining(draining));
+    }
+
+    /// Closes the port and ends the heartbeats. Containers are left as they are.
+    pub async fn shutdown(&self, departure: Departure) {
+        let tasks = self.tasks.lock().take();
+        self.shared.departure.send_replace(Some(departure));
+        self.wait_for(|link| link.ended).await;
+        self.shared.store_state(&mut None).await;
+        drop(tasks);
+    }
+
+    async fn choose_size(
+        &self,
+        choice: impl FnOnce(OwnSize) -> OwnSize,
+    ) -> Result<NodeStatus, ResizeError> {
+        let _one_writer = self.shared.storing_size.lock().await;
+        let before = self.shared.sizing.borrow().own;
+        let chosen = choice(before);
+        if chosen != before {
+            self.check(chosen.size())?;
+            self.adopt(chosen).await?;
+            // A refused registration may have shown that the minimum is higher than was assumed.
+            if let Err(refusal) = self.check(chosen.size()) {
+                self.adopt(before).await?;
+                return Err(refusal);
+            }
+        }
+        Ok(self.status())
+    }
+
+    fn check(&self, size: Resources) -> Result<(), ResizeError> {
+        let sizing = self.shared.sizing.borrow();
+        if sizing.is_pinned() {
+            Err(ResizeError::Pinned)
+        } else if sizing.minimum().fits_in(size) {
+            Ok(())
+        } else {
+            Err(ResizeError::BelowMinimum { size, minimum: sizing.minimum() })
+        }
+    }
+
+    async fn adopt(&self, own: OwnSize) -> Result<(), ResizeError> {
+        let stored = self.shared.store_size(own).await;
+        stored
+            .map_err(|cause| ResizeError::Store { folder: self.shared.state_dir.clone(), cause })?;
+        self.shared.change_sizing(|sizing| sizing.set_own(own));
+        let mut sizing = self.shared.sizing.subscribe();
+        let settled =
+            async { sizing.wait_for(|sizing| sizing.next_step().is_none()).await.is_ok() };
+        tokio::select! {
+            _ = timeout(RESIZE_WAIT, settled) => {}
+            _ = self.wait_for(|link| link.problem.is_some()) => {}
+        }
+        Ok(())
+    }
+
+    async fn wait_for(&self, condition: impl FnMut(&Link) -> bool) -> Link {
+        let mut link = self.shared.link.subscribe();
+        link.wait_for(condition).await.expect("the node holds the sender").clone()
+    }
+}

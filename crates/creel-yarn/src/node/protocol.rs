@@ -1,0 +1,245 @@
+//! Serves the container protocol to application masters and the ResourceManager.
+
+use std::time::Duration;
+
+use creel_containers::{LaunchError, Signal};
+use creel_model::events::node::NodeEvent;
+use creel_model::{ContainerId, ExitStatus, Resources};
+use creel_wire::hadoop::{JavaException, Request, Token};
+use creel_wire::yarn::container_management::{
+    self, Failure, GetContainerStatuses, IncreaseContainers, Outcomes, SignalCommand,
+    SignalContainer, StartContainers, StartOutcomes, Statuses, StopContainers, UpdateContainers,
+};
+use creel_wire::yarn::tokens::{ContainerTokenIdentifier, NodeTokenIdentifier};
+use creel_wire::yarn::{BytesEntry, Container, ContainerIdProto, Empty, LaunchContext};
+use prost::Message;
+use tokio::sync::RwLockReadGuard;
+use tokio::time::timeout;
+
+use super::keys::{check_ownership, not_registered, read_node_token};
+use super::request::{check_guaranteed, container_request};
+use super::shared::{Shared, now_ms};
+use super::{Attachment, reports};
+use crate::rpc::{Authentication, Call, CallFailure, Caller, Reply, Service};
+
+/// How long a call waits for a registration in flight, before its caller is told to try again.
+const REGISTRATION_WAIT: Duration = Duration::from_secs(10);
+
+/// What only Hadoop's services framework calls.
+const UNSUPPORTED: [&str; 6] = [
+    "localize",
+    "getLocalizationStatuses",
+    "reInitializeContainer",
+    "restartContainer",
+    "rollbackLastReInitialization",
+    "commitLastReInitialization",
+];
+
+impl Service for Shared {
+    const PROTOCOL: &'static str = container_management::PROTOCOL;
+    const AUTHENTICATION: Authentication = Authentication::Token;
+
+    /// The ResourceManager may call with its new keys before the node has read them.
+    async fn ready(&self) {
+        drop(self.between_registrations().await);
+    }
+
+    fn token_password(&self, identifier: &[u8]) -> Result<Vec<u8>, JavaException> {
+        self.keys.keychain.lock().node_token_password(identifier)
+    }
+
+    async fn call(&self, caller: &Caller, call: Call) -> Result<Reply, CallFailure> {
+        let caller = &read_node_token(&caller.token_identifier)?;
+        match call.method() {
+            StartContainers::METHOD => {
+                Ok(Reply::new(&self.start_all(caller, call.request()?).await?))
+            }
+            StopContainers::METHOD => call.answer(|request| Ok(self.stop_all(caller, request))),
+            GetContainerStatuses::METHOD => {
+                call.answer(|request| Ok(self.statuses(caller, request)))
+            }
+            UpdateContainers::METHOD => {
+                call.answer(|UpdateContainers { tokens }| self.update_all(caller, &tokens))
+            }
+            IncreaseContainers::METHOD => {
+                call.answer(|IncreaseContainers { tokens }| self.update_all(caller, &tokens))
+            }
+            SignalContainer::METHOD => {
+                let request: SignalContainer = call.request()?;
+                check_ownership(caller, request.container.into())?;
+                self.signal(&request).await?;
+                Ok(Reply::new(&Empty {}))
+            }
+            method if UNSUPPORTED.contains(&method) => {
+                Err(JavaException::yarn(format!("creel does not support {method}")).into())
+            }
+            _ => Err(call.unknown_method()),
+        }
+    }
+}
+
+impl Shared {
+    async fn between_registrations(&self) -> Option<RwLockReadGuard<'_, ()>> {
+        timeout(REGISTRATION_WAIT, self.registration.read()).await.ok()
+    }
+
+    /// As in `ContainerManagerImpl`, a forged token fails the whole call.
+    fn verify_all<'a>(
+        &self,
+        tokens: impl Iterator<Item = &'a Token>,
+    ) -> Result<Vec<ContainerTokenIdentifier>, JavaException> {
+        let grants = tokens.map(|token| self.keys.keychain.lock().verify(token));
+        let log = |refusal: &JavaException| tracing::warn!("refused a container token: {refusal}");
+        grants.collect::<Result<_, _>>().inspect_err(log)
+    }
+
+    async fn start_all(
+        &self,
+        caller: &NodeTokenIdentifier,
+        request: StartContainers,
+    ) -> Result<StartOutcomes, JavaException> {
+        // Java retries a node that is not ready only if the whole call says so.
+        let _settled = self.between_registrations().await.ok_or_else(not_registered)?;
+        if !self.link.borrow().has_registered {
+            return Err(not_registered());
+        }
+        let grants = self.verify_all(request.containers.iter().map(|start| &start.token))?;
+        let mut outcomes = Outcomes::default();
+        for (grant, start) in grants.into_iter().zip(request.containers) {
+            let container = grant.container;
+            self.note(&mut outcomes, container, self.start(caller, grant, start.context).await);
+        }
+        let metadata = self.containers.service_metadata().into_iter();
+        let service_metadata = metadata.map(|(key, value)| BytesEntry { key, value }).collect();
+        Ok(StartOutcomes {
+            service_metadata,
+            succeeded: outcomes.succeeded,
+            failed: outcomes.failed,
+        })
+    }
+
+    async fn start(
+        &self,
+        caller: &NodeTokenIdentifier,
+        grant: ContainerTokenIdentifier,
+        context: LaunchContext,
+    ) -> Result<(), JavaException> {
+        let request = container_request(grant.clone(), context)?;
+        let services = self.containers.service_metadata();
+        if let Some(name) = request.service_data.keys().find(|name| !services.contains_key(*name)) {
+            return Err(refusal(LaunchError::UnknownService(name.clone())));
+        }
+        self.keys.keychain.lock().redeem(caller, &grant, now_ms())?;
+        self.keys.save().await;
+        self.containers.launch(request).await.map_err(refusal)
+    }
+
+    fn stop_all(&self, caller: &NodeTokenIdentifier, request: StopContainers) -> Outcomes {
+        let mut outcomes = Outcomes::default();
+        for container in request.containers {
+            self.note(&mut outcomes, container, self.stop(caller, container.into()));
+        }
+        outcomes
+    }
+
+    fn stop(&self, caller: &NodeTokenIdentifier, id: ContainerId) -> Result<(), JavaException> {
+        check_ownership(caller, id)?;
+        let reason = "Container killed by the ApplicationMaster.";
+        let known =
+            self.containers.stop(id, ExitStatus::KILLED_BY_APPLICATION_MASTER, reason).is_ok();
+        if known || self.containers.logs(id).is_some() { Ok(()) } else { Err(self.absent(id)) }
+    }
+
+    fn statuses(&self, caller: &NodeTokenIdentifier, request: GetContainerStatuses) -> Statuses {
+        let mut reply = Statuses::default();
+        for container in request.containers {
+            let id = container.into();
+            let status = || self.containers.status(id).ok_or_else(|| self.absent(id));
+            match check_ownership(caller, id).and_then(|()| status()) {
+                Ok(status) => reply.statuses.push(reports::status(&status)),
+                Err(exception) => reply.failed.push(Failure::new(container, exception)),
+            }
+        }
+        reply
+    }
+
+    fn update_all(
+        &self,
+        caller: &NodeTokenIdentifier,
+        tokens: &[Token],
+    ) -> Result<Outcomes, JavaException> {
+        let mut outcomes = Outcomes::default();
+        for grant in self.verify_all(tokens.iter())? {
+            let container = grant.container;
+            let authorized = self.keys.keychain.lock().authorize(caller, &grant, now_ms());
+            self.note(&mut outcomes, container, authorized.and_then(|()| self.update(grant)));
+        }
+        Ok(outcomes)
+    }
+
+    /// Gives a container the size in a verified grant.
+    pub(super) fn update(&self, grant: ContainerTokenIdentifier) -> Result<(), JavaException> {
+        check_guaranteed(&grant)?;
+        let (id, size) = (grant.container.into(), Resources::from(grant.resource));
+        let _one_at_a_time = self.updating.lock();
+        let container = self.containers.status(id).ok_or_else(|| self.absent(id))?;
+        let before = Attachment::of(&container);
+        if grant.version <= before.token.version {
+            let (given, held) = (grant.version, before.token.version);
+            return Err(JavaException::yarn(format!(
+                "the token has version {given}, and {id} is at {held}"
+            )));
+        }
+        let grown = Container {
+            id: grant.container,
+            node: self.id.clone(),
+            resource: grant.resource,
+            version: grant.version,
+            ..Container::default()
+        };
+        let attachment = Attachment { token: grant, ..before }.encode_to_vec();
+        self.containers.resize(id, size, attachment).map_err(|_| self.absent(id))?;
+        // The ResourceManager takes back an increase that the node does not confirm.
+        if !size.fits_in(container.resource) {
+            self.grown.push(grown);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn signal(&self, request: &SignalContainer) -> Result<(), JavaException> {
+        let signal = match request.command.try_into().map_err(JavaException::yarn)? {
+            SignalCommand::ThreadDump => Signal::Quit,
+            SignalCommand::GracefulShutdown => Signal::Terminate,
+            SignalCommand::ForcefulShutdown => Signal::Kill,
+        };
+        self.containers.signal(request.container.into(), signal).await.map_err(JavaException::yarn)
+    }
+
+    fn note(&self, all: &mut Outcomes, id: ContainerIdProto, outcome: Result<(), JavaException>) {
+        match outcome {
+            Ok(()) => all.succeeded.push(id),
+            Err(exception) => {
+                let reason = exception.message.clone();
+                self.events.emit(NodeEvent::RequestRefused { container: id.into(), reason });
+                all.failed.push(Failure::new(id, exception));
+            }
+        }
+    }
+
+    /// Hadoop's own words, which its clients look for.
+    fn absent(&self, id: ContainerId) -> JavaException {
+        JavaException::yarn(match self.containers.logs(id) {
+            Some(_) => format!("Container {id} was recently stopped on node manager."),
+            None => format!("Container {id} is not handled by this NodeManager"),
+        })
+    }
+}
+
+fn refusal(error: LaunchError) -> JavaException {
+    match error {
+        LaunchError::UnknownService(_) => {
+            JavaException::new(JavaException::INVALID_AUX_SERVICE, error)
+        }
+        _ => JavaException::yarn(error),
+    }
+}

@@ -1,0 +1,88 @@
+//! Turns YARN's request to start a container into the containers' own.
+
+use creel_containers::{ContainerRequest, LocalResource, ResourceKind, ResourceUrl, Visibility};
+use creel_wire::hadoop::{Credentials, JavaException};
+use creel_wire::yarn::tokens::{ContainerTokenIdentifier, ContainerType, ExecutionType};
+use creel_wire::yarn::{self, ApplicationAcl, LaunchContext, LinkedResource, ResourceType};
+use prost::Message;
+
+/// What YARN's side keeps with each container, also across a restart.
+#[derive(Clone, PartialEq, Message)]
+pub struct Attachment {
+    #[prost(message, required, tag = 1)]
+    pub token: ContainerTokenIdentifier,
+    #[prost(message, repeated, tag = 2)]
+    pub acls: Vec<ApplicationAcl>,
+}
+
+impl Attachment {
+    /// The bytes were written by this module and stored under a checksum.
+    pub fn of(container: &creel_containers::ContainerStatus) -> Self {
+        Self::decode(&container.attachment[..]).unwrap_or_default()
+    }
+}
+
+/// The user and the size come from the signed grant, never from the caller.
+pub(super) fn container_request(
+    grant: ContainerTokenIdentifier,
+    context: LaunchContext,
+) -> Result<ContainerRequest, JavaException> {
+    check_guaranteed(&grant)?;
+    let credentials = context.credentials.unwrap_or_default();
+    Credentials::decode(&credentials)
+        .map_err(|error| JavaException::yarn(format!("the credentials are unreadable: {error}")))?;
+    Ok(ContainerRequest {
+        id: grant.container.into(),
+        user: grant.user.clone(),
+        resource: grant.resource.into(),
+        priority: grant.priority.value,
+        is_application_master: grant.container_type() == ContainerType::ApplicationMaster,
+        commands: context.commands,
+        environment: context
+            .environment
+            .into_iter()
+            .map(|entry| (entry.key, entry.value))
+            .collect(),
+        resources: context.resources.into_iter().map(local_resource).collect::<Result<_, _>>()?,
+        credentials,
+        service_data: context
+            .service_data
+            .into_iter()
+            .map(|entry| (entry.key, entry.value))
+            .collect(),
+        attachment: Attachment { token: grant, acls: context.acls }.encode_to_vec(),
+    })
+}
+
+pub(super) fn check_guaranteed(grant: &ContainerTokenIdentifier) -> Result<(), JavaException> {
+    match grant.execution_type() {
+        ExecutionType::Guaranteed => Ok(()),
+        ExecutionType::Opportunistic => {
+            Err(JavaException::yarn("creel does not run opportunistic containers"))
+        }
+    }
+}
+
+fn local_resource(linked: LinkedResource) -> Result<(String, LocalResource), JavaException> {
+    let LinkedResource { link, resource } = linked;
+    let lacks = |what| JavaException::yarn(format!("the local resource {link:?} has no {what}"));
+    let kind = match resource.kind.and_then(|kind| kind.try_into().ok()) {
+        Some(ResourceType::File) => ResourceKind::File,
+        Some(ResourceType::Archive) => ResourceKind::Archive,
+        Some(ResourceType::Pattern) => ResourceKind::Pattern(resource.pattern),
+        None => return Err(lacks("type")),
+    };
+    let visibility = match resource.visibility.and_then(|visibility| visibility.try_into().ok()) {
+        Some(yarn::Visibility::Public) => Visibility::Public,
+        Some(yarn::Visibility::Private) => Visibility::Private,
+        Some(yarn::Visibility::Application) => Visibility::Application,
+        None => return Err(lacks("visibility")),
+    };
+    let url = resource.url.ok_or_else(|| lacks("URL"))?;
+    let authority = match url.host {
+        Some(host) if url.port > 0 => format!("{host}:{}", url.port),
+        host => host.unwrap_or_default(),
+    };
+    let url = ResourceUrl { scheme: url.scheme.unwrap_or_default(), authority, path: url.path };
+    Ok((link, LocalResource { url, timestamp_ms: resource.timestamp_ms, kind, visibility }))
+}

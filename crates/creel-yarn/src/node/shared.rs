@@ -1,0 +1,139 @@
+//! What the container protocol, the heartbeat thread and the node's handle have in common.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use creel_containers::Containers;
+use creel_model::events::node::NodeEvent;
+use creel_model::{Events, Resources};
+use creel_wire::yarn::{Container, NodeId};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, RwLock, watch};
+use tokio::task::spawn_blocking;
+use tracing::warn;
+
+use super::keys::{Journal, Keychain};
+use super::outbox::{LogReports, Outbox};
+use super::sizing::{OwnSize, Sizing};
+use super::{Departure, NodeConfig};
+
+pub(crate) struct Shared {
+    pub(crate) id: NodeId,
+    pub(crate) http_port: u16,
+    pub(crate) config: NodeConfig,
+    pub(crate) containers: Containers,
+    pub(crate) started_ms: i64,
+    pub(super) events: Events,
+    pub(super) state_dir: PathBuf,
+    /// The daemon's runtime, which does whatever could hold a heartbeat up.
+    pub(super) runtime: Handle,
+    pub(super) keys: Arc<StoredKeys>,
+    /// Written for the length of a registration, and read by starts. A container that started in
+    /// between would be missing from the report, and a new ResourceManager would kill it.
+    pub(super) registration: RwLock<()>,
+    pub(super) updating: Mutex<()>,
+    /// Each change is published, for those who wait for a size to take effect.
+    pub(super) sizing: watch::Sender<Sizing>,
+    pub(super) own_size: watch::Sender<Resources>,
+    pub(super) storing_size: tokio::sync::Mutex<()>,
+    pub(super) link: watch::Sender<Link>,
+    pub(super) departure: watch::Sender<Option<Departure>>,
+    /// Asks for a heartbeat ahead of time.
+    pub(super) wake: Notify,
+    /// Asks for the keys and the size to be stored.
+    pub(super) unsaved: Notify,
+    pub(super) grown: Outbox<Container>,
+    pub(super) log_reports: LogReports,
+}
+
+/// How the node stands with its ResourceManager.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Link {
+    pub(super) has_registered: bool,
+    pub(super) registered: bool,
+    pub(super) resource_manager: String,
+    pub(super) problem: Option<String>,
+    pub(super) dismissal: Option<String>,
+    pub(super) ended: bool,
+}
+
+pub(super) struct StoredKeys {
+    pub(super) keychain: Mutex<Keychain>,
+    pub(super) journal: Mutex<Journal>,
+}
+
+impl StoredKeys {
+    pub(super) async fn save(self: &Arc<Self>) {
+        let keys = self.clone();
+        if let Err(error) = spawn_blocking(move || keys.journal.lock().save(&keys.keychain)).await {
+            warn!("the token keys were not stored: {error}");
+        }
+    }
+}
+
+impl Shared {
+    /// Every change of the sizing goes through here, so that each is recorded and acted on.
+    pub(super) fn change_sizing<T>(&self, change: impl FnOnce(&mut Sizing) -> T) -> T {
+        let mut outcome = None;
+        let mut news = Vec::new();
+        self.sizing.send_modify(|sizing| {
+            let (own, advertised, obstacle) = (sizing.own, sizing.advertised(), sizing.obstacle());
+            outcome = Some(change(sizing));
+            if sizing.own != own {
+                self.unsaved.notify_one();
+            }
+            if sizing.own.size() != own.size() {
+                self.own_size.send_replace(sizing.own.size());
+                news.push(NodeEvent::Resized { size: sizing.own.size(), by: sizing.own.source() });
+            }
+            if sizing.advertised() != advertised && self.link.borrow().registered {
+                news.push(NodeEvent::Advertised { size: sizing.advertised() });
+            }
+            if let Some(reason) = sizing.obstacle().filter(|_| obstacle.is_none()) {
+                let (wanted, advertised) = (sizing.wanted(), sizing.advertised());
+                news.push(NodeEvent::AdvertisementRefused { wanted, advertised, reason });
+            }
+            if sizing.next_step().is_some() {
+                self.wake.notify_one();
+            }
+        });
+        news.into_iter().for_each(|event| self.events.emit(event));
+        outcome.expect("send_modify runs its closure")
+    }
+
+    pub(super) async fn store_size(&self, size: OwnSize) -> io::Result<()> {
+        let folder = self.state_dir.clone();
+        spawn_blocking(move || size.store(&folder)).await?
+    }
+
+    /// Stores what heartbeats have brought. It runs apart from them, since a disk may hang.
+    pub(super) async fn keep_stored(self: Arc<Self>) {
+        let mut stored = None;
+        loop {
+            self.unsaved.notified().await;
+            self.store_state(&mut stored).await;
+        }
+    }
+
+    pub(super) async fn store_state(&self, stored: &mut Option<OwnSize>) {
+        self.keys.save().await;
+        let _one_writer = self.storing_size.lock().await;
+        let own = self.sizing.borrow().own;
+        if *stored != Some(own) {
+            match self.store_size(own).await {
+                Ok(()) => *stored = Some(own),
+                Err(error) => {
+                    warn!("cannot store the size in {}: {error}", self.state_dir.display())
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn now_ms() -> i64 {
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_millis().try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,93 @@
+use creel_model::events::node::SizeSource;
+
+use super::*;
+
+const fn gb(count: u64) -> Resources {
+    Resources::new(count << 10, 1)
+}
+
+fn registered() -> Sizing {
+    let mut sizing = Sizing::new(OwnSize::new(gb(4)), gb(1));
+    register(&mut sizing);
+    sizing
+}
+
+fn register(sizing: &mut Sizing) -> Resources {
+    sizing.handle_registration(sizing.size_to_register(), None);
+    sizing.advertised()
+}
+
+#[test]
+fn the_latest_choice_wins_and_unchanged_settings_are_no_choice() {
+    let own = OwnSize::new(gb(4)).assigned(Some(gb(5))).commanded(gb(6));
+    assert_eq!((own.size(), own.source()), (gb(6), SizeSource::Command));
+    assert_eq!(own.assigned(Some(gb(7))).size(), gb(7));
+    assert_eq!(own.configured(gb(4)).size(), gb(6));
+    assert_eq!(own.configured(gb(3)).size(), gb(3));
+}
+
+#[test]
+fn an_offer_never_goes_below_the_minimum_and_yields_to_an_operator() {
+    let mut sizing = registered();
+    sizing.offer = Some(NOTHING);
+    assert_eq!(sizing.next_step(), Some(Step::Register));
+    assert_eq!(register(&mut sizing), gb(1));
+    assert_eq!((sizing.next_step(), sizing.own.size()), (None, gb(4)));
+    sizing.handle_reply(Some(gb(8)));
+    assert_eq!((sizing.next_step(), sizing.wanted()), (None, gb(8)));
+}
+
+#[test]
+fn the_late_echo_of_a_cancelled_drain_is_not_taken_for_an_operators_choice() {
+    let mut sizing = registered();
+    sizing.set_draining(true);
+    assert_eq!(sizing.next_step(), Some(Step::AskAdmin(NOTHING)));
+    sizing.handle_admin_reply(NOTHING, Ok(()));
+    sizing.set_draining(false);
+    assert_eq!(register(&mut sizing), gb(4));
+    sizing.handle_reply(Some(NOTHING));
+    assert_eq!((sizing.next_step(), sizing.own.size()), (None, gb(4)));
+}
+
+#[test]
+fn a_drain_without_rights_settles_for_the_minimum_and_says_why() {
+    let mut sizing = registered();
+    sizing.set_draining(true);
+    sizing.handle_admin_reply(NOTHING, Err("denied".to_owned()));
+    assert_eq!(sizing.next_step(), Some(Step::Register));
+    assert_eq!(register(&mut sizing), gb(1));
+    assert_eq!((sizing.next_step(), sizing.obstacle().as_deref()), (None, Some("denied")));
+}
+
+#[test]
+fn a_size_of_nothing_from_an_operator_is_restored_after_a_registration() {
+    let mut sizing = registered();
+    sizing.handle_reply(Some(NOTHING));
+    sizing.offer = Some(gb(9));
+    assert_eq!(register(&mut sizing), gb(1));
+    assert_eq!(sizing.next_step(), Some(Step::AskAdmin(NOTHING)));
+}
+
+#[test]
+fn the_node_does_not_fight_a_size_that_every_reply_repeats() {
+    let mut sizing = registered();
+    sizing.handle_registration(gb(4), Some(gb(2)));
+    sizing.offer = Some(gb(3));
+    sizing.handle_reply(Some(gb(2)));
+    assert_eq!((sizing.next_step(), sizing.own.size()), (None, gb(2)));
+    assert!(sizing.obstacle().unwrap().contains("dynamic-resources.xml"));
+    sizing.handle_reply(None);
+    assert_eq!(sizing.next_step(), Some(Step::Register));
+}
+
+#[test]
+fn a_refusal_teaches_the_real_minimum_once() {
+    let refusal = "Node capabilities are <memory:1024, vCores:1>; minimums are 2048mb and 1 vcores";
+    let mut sizing = registered();
+    sizing.offer = Some(gb(1));
+    assert!(!Sizing::new(OwnSize::new(gb(1)), gb(1)).handle_refusal(refusal));
+    assert!(sizing.handle_refusal(refusal));
+    assert_eq!(sizing.size_to_register(), gb(2));
+    assert!(!sizing.handle_refusal(refusal));
+    assert!(!sizing.handle_refusal("Disallowed NodeManager from worker"));
+}

@@ -1,0 +1,45 @@
+//! Calls whichever of several ResourceManagers is active.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use creel_wire::hadoop::{JavaException, Request};
+
+use super::{Client, Login, RpcError};
+
+/// The server that answered last is first.
+pub struct Failover(VecDeque<Client>);
+
+impl Failover {
+    /// Panics without an address.
+    pub fn new(addresses: &[String], user: &str, call_time: Duration) -> Self {
+        assert!(!addresses.is_empty(), "a cluster has a ResourceManager");
+        let login = Login::User(user.to_owned());
+        let client = |address| Client::new(address, login.clone()).with_call_time(call_time);
+        Self(addresses.iter().map(client).collect())
+    }
+
+    /// The address that the next call goes to first.
+    pub fn address(&self) -> &str {
+        self.0[0].address()
+    }
+
+    /// Tries each server at most once, so the request must be safe to repeat.
+    pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Reply, RpcError> {
+        let mut untried = self.0.len();
+        loop {
+            untried -= 1;
+            match self.0[0].call(request).await {
+                Err(error)
+                    if error.exception().is_none_or(|e| e.class == JavaException::STANDBY) =>
+                {
+                    self.0.rotate_left(1);
+                    if untried == 0 {
+                        return Err(error);
+                    }
+                }
+                answer => return answer,
+            }
+        }
+    }
+}

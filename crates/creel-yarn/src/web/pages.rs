@@ -1,0 +1,138 @@
+//! The log pages under `/node/containerlogs`.
+
+use std::fmt::Write;
+
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::header;
+use axum::response::{IntoResponse, Redirect, Response};
+use bytes::Bytes;
+use creel_model::{ByteSize, ContainerId};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::Refusal;
+use super::access::Visitor;
+use super::log_file::{self, Excerpt};
+use crate::node::Node;
+
+const TAIL_BYTES: u64 = 4096;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+#[derive(Deserialize)]
+pub(super) struct Window {
+    start: Option<i64>,
+    end: Option<i64>,
+}
+
+pub(super) async fn index(
+    State(node): State<Node>,
+    Path((container, user)): Path<(String, String)>,
+    visitor: Visitor,
+) -> Result<Response, Refusal> {
+    let id = container.parse()?;
+    let files = match visitor.logs(&node, id) {
+        Ok(logs) => log_file::list(logs).await,
+        Err(refusal) => return moved_or(refusal, &node, id, &user, ""),
+    };
+    let mut html = head(&format!("Logs of {id}"));
+    for file in files {
+        let tail = link(id, &user, &file.name, &visitor, &format!("start=-{TAIL_BYTES}"));
+        let name = escape_text(&file.name);
+        let _ = write!(html, "<p><a href=\"{tail}\">{name}</a> ({})</p>", ByteSize(file.bytes));
+    }
+    Ok(page(html.into()))
+}
+
+pub(super) async fn log(
+    State(node): State<Node>,
+    Path((container, user, file)): Path<(String, String, String)>,
+    Query(Window { start, end }): Query<Window>,
+    visitor: Visitor,
+) -> Result<Response, Refusal> {
+    let (id, start) = (container.parse()?, start.unwrap_or(0));
+    let logs = match visitor.logs(&node, id) {
+        Ok(logs) => logs,
+        Err(refusal) => {
+            return moved_or(
+                refusal,
+                &node,
+                id,
+                &user,
+                &format!("/{}?start={start}", encode(&file)),
+            );
+        }
+    };
+    let excerpt = Excerpt::open(logs, &file, start, end.unwrap_or(i64::MAX)).await?;
+    let mut html = head(&format!("{file} of {id}"));
+    let (shown, total) = (excerpt.range.end - excerpt.range.start, excerpt.total_bytes);
+    if shown < total {
+        let whole = link(id, &user, &file, &visitor, "start=0");
+        let _ = write!(html, "<p>{shown} of {total} bytes. <a href=\"{whole}\">Show all</a></p>");
+    }
+    // A browser drops the first newline in `pre`.
+    Ok(page(excerpt.between(html + "<pre>\n", "</pre>".to_owned(), escape)))
+}
+
+/// Logs that have been uploaded are at the log server, under the path that Hadoop's expects.
+fn moved_or(
+    refusal: Refusal,
+    node: &Node,
+    id: ContainerId,
+    user: &str,
+    rest: &str,
+) -> Result<Response, Refusal> {
+    match (&refusal, &node.shared.config.web.log_server) {
+        (Refusal::NotFound(_), Some(server)) => {
+            let (server, node) = (server.trim_end_matches('/'), &node.shared.id);
+            let target = format!("{server}/{node}/{id}/{id}/{}{rest}", encode(user));
+            Ok(Redirect::temporary(&target).into_response())
+        }
+        _ => Err(refusal),
+    }
+}
+
+fn head(title: &str) -> String {
+    let title = escape_text(title);
+    format!(
+        "<!doctype html><meta charset=\"utf-8\"><meta name=\"color-scheme\" content=\"light dark\">\
+         <title>{title}</title><h1>{title}</h1>"
+    )
+}
+
+/// Jobs write what these pages show, so nothing in them may run or load.
+fn page(body: Body) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, "text/html; charset=utf-8"),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'"),
+    ];
+    (headers, body).into_response()
+}
+
+fn link(id: ContainerId, user: &str, file: &str, visitor: &Visitor, query: &str) -> String {
+    let name = visitor.name.as_deref().map(|name| format!("&amp;user.name={}", encode(name)));
+    let (user, file) = (encode(user), encode(file));
+    format!("/node/containerlogs/{id}/{user}/{file}?{query}{}", name.unwrap_or_default())
+}
+
+fn encode(segment: &str) -> String {
+    utf8_percent_encode(segment, RESERVED).to_string()
+}
+
+/// Works on bytes, since a chunk of a log can end in the middle of a character.
+fn escape(text: Bytes) -> Bytes {
+    let mut html = Vec::with_capacity(text.len());
+    for byte in text {
+        match byte {
+            b'&' => html.extend(b"&amp;"),
+            b'<' => html.extend(b"&lt;"),
+            b'>' => html.extend(b"&gt;"),
+            other => html.push(other),
+        }
+    }
+    html.into()
+}
+
+fn escape_text(text: &str) -> String {
+    String::from_utf8_lossy(&escape(text.to_owned().into())).into_owned()
+}
