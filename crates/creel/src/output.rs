@@ -31,6 +31,17 @@ pub fn complain(error: &anyhow::Error) {
     remark(&text.unwrap_or_default());
 }
 
+/// Text from a job, without the control characters by which it could steer a terminal.
+pub fn harmless(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{FFFD}")
+}
+
+/// A time as the daemon's log spells it, in UTC.
+pub fn clock(epoch_ms: u64) -> String {
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(epoch_ms);
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
 /// Rows in aligned columns. Cells may hold text from jobs, so no control character passes.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     /// One very long cell must not push its whole column aside.

@@ -183,10 +183,10 @@ impl ShuffleWorker {
     }
 
     /// Stops, and deletes every shuffle.
-    pub async fn discard(self) {
-        let store = self.shared.store.clone();
-        drop(self);
-        store.discard().await;
+    pub async fn discard(&self) {
+        self.link.park().await;
+        self.upkeep.lock().abort_all();
+        self.shared.store.discard().await;
     }
 
     /// Stops without losing anything: answers the requests it has begun, and puts open partitions

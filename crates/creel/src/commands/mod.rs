@@ -1,12 +1,25 @@
 //! The command line. Each command has a file, with its arguments and its `execute`.
 
+mod advise;
 mod check;
+mod explain;
+mod logs;
+mod master;
+mod node;
+mod ps;
+mod reload;
+mod resize;
 mod status;
+mod top;
+mod up;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+
+use crate::daemon::handover;
 
 /// Runs containers and serves shuffle on a worker machine of a Spark or Hadoop cluster.
 #[derive(Parser)]
@@ -18,13 +31,39 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Up(up::Args),
+    Node(node::Args),
+    Master(master::Args),
     Check(check::Args),
     Status(status::Args),
+    Ps(ps::Args),
+    Top(top::Args),
+    Logs(logs::Args),
+    Explain(explain::Args),
+    Advise(advise::Args),
+    Resize(resize::Args),
+    Reload(reload::Args),
+    /// Holds a stopped node's sockets for its successor
+    #[command(hide = true)]
+    KeepSockets {
+        grace_ms: u64,
+    },
 }
 
 pub fn execute() -> Result<ExitCode> {
     match Cli::parse().command {
+        Command::Up(args) => up::execute(args),
+        Command::Node(args) => node::execute(args),
+        Command::Master(args) => master::execute(args),
         Command::Check(args) => check::execute(args),
         Command::Status(args) => status::execute(args),
+        Command::Ps(args) => ps::execute(args),
+        Command::Top(args) => top::execute(args),
+        Command::Logs(args) => logs::execute(args),
+        Command::Explain(args) => explain::execute(args),
+        Command::Advise(args) => advise::execute(args),
+        Command::Resize(args) => resize::execute(args),
+        Command::Reload(args) => reload::execute(args),
+        Command::KeepSockets { grace_ms } => handover::keep(Duration::from_millis(grace_ms)),
     }
 }

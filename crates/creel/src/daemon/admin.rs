@@ -1,12 +1,13 @@
 //! The daemon's Unix socket: one JSON request and one JSON reply on each connection.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use creel_model::ContainerId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -25,6 +26,24 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 #[serde(tag = "request", rename_all = "snake_case")]
 pub enum Request {
     Status,
+    /// What is left out stays as it is.
+    Resize {
+        node: Option<String>,
+        memory_mb: Option<u64>,
+        vcores: Option<u32>,
+    },
+    Reload,
+    /// With `all`, those that have ended too.
+    Containers {
+        all: bool,
+    },
+    /// The next piece of these logs, beyond what the caller has read of each.
+    Log {
+        container: ContainerId,
+        files: Vec<String>,
+        offsets: BTreeMap<String, u64>,
+    },
+    FlushHistory,
 }
 
 type Reply = Result<Value, String>;
@@ -49,12 +68,10 @@ pub struct Server {
 impl Server {
     pub fn listen(dir: &StateDir) -> Result<Self> {
         let listen = || {
-            let path = SocketPath::of(dir.tenant, &dir.path)?;
-            // The folder is ours, so a socket in it is a dead daemon's.
-            let _ = std::fs::remove_file(path.as_path());
-            let listener = UnixListener::bind(path.as_path())?;
-            std::fs::set_permissions(path.as_path(), PermissionsExt::from_mode(0o600))?;
-            io::Result::Ok((path, listener))
+            let path = SocketPath::of(dir.tenant.name(), &dir.path)?;
+            let listener = path.listen()?;
+            listener.set_nonblocking(true)?;
+            io::Result::Ok((path, UnixListener::from_std(listener)?))
         };
         let (path, listener) =
             listen().with_context(|| format!("cannot make a socket in {}", dir.path.display()))?;
@@ -70,7 +87,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(self.path.as_path());
+        self.path.remove();
     }
 }
 
@@ -107,8 +124,9 @@ async fn converse(
 /// Asks the daemon in `dir`: the node if there is one, else the master.
 pub fn ask<T: DeserializeOwned>(dir: &Path, request: &Request) -> Result<T> {
     let name = dir.display();
-    let connect =
-        |tenant| std::os::unix::net::UnixStream::connect(SocketPath::of(tenant, dir)?.as_path());
+    let connect = |tenant: Tenant| {
+        std::os::unix::net::UnixStream::connect(SocketPath::of(tenant.name(), dir)?.as_path())
+    };
     let is_absent = |error: &io::Error| {
         matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
     };

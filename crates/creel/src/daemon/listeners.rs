@@ -1,12 +1,14 @@
 //! Listening sockets. Ports are part of a node's identity, so a port of 0 is chosen only once.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
 use creel_linux::files::{self, Durability};
+use creel_model::Settings;
+use creel_model::settings::{Address, Setting};
 use creel_model::stored::{Format, StoredError};
 
 const FORMAT: Format = Format::new(b"CRPT", 1);
@@ -17,10 +19,14 @@ pub struct Listeners {
     path: PathBuf,
     /// The ports that were chosen, by the key that left them open.
     chosen: BTreeMap<String, u16>,
+    /// A predecessor's listeners, with clients waiting in their backlogs.
+    inherited: Vec<TcpListener>,
 }
 
 impl Listeners {
     pub fn open(state_dir: &Path) -> Result<Self> {
+        fs::create_dir_all(state_dir)
+            .with_context(|| format!("cannot make {}", state_dir.display()))?;
         let path = state_dir.join("ports");
         let chosen = match fs::read(&path).map(|bytes| FORMAT.open_json(&bytes)) {
             Ok(Ok(chosen)) => chosen,
@@ -36,13 +42,20 @@ impl Listeners {
                 return Err(error).with_context(|| format!("cannot read {}", path.display()));
             }
         };
-        Ok(Self { path, chosen })
+        Ok(Self { path, chosen, inherited: Vec::new() })
+    }
+
+    pub fn inherit(&mut self, listeners: impl IntoIterator<Item = TcpListener>) {
+        self.inherited.extend(listeners);
     }
 
     /// Listens where `key` says. The socket does not block.
     pub fn bind(&mut self, key: &str, (host, port): (String, u16)) -> Result<TcpListener> {
         let remembered = self.chosen.get(key).copied().filter(|_| port == 0);
         let wanted = remembered.unwrap_or(port);
+        if let Some(inherited) = self.take_inherited(&host, wanted) {
+            return Ok(inherited);
+        }
         let listener = listen(&host, wanted).with_context(|| match remembered {
             Some(_) => format!(
                 "cannot listen on {host}:{wanted}, which this node chose for {key} earlier; \
@@ -56,6 +69,33 @@ impl Listeners {
         Ok(listener)
     }
 
+    /// Listens where a pair of Celeborn's HTTP keys says. Several daemons may share a machine
+    /// without setting them, so a free port stands in for a default that is taken.
+    pub fn bind_celeborn_web(
+        &mut self,
+        settings: &Settings,
+        (host_key, port_key): (&Setting<Option<String>>, &Setting<u16>),
+        (name, interface): (&str, &str),
+    ) -> Result<Web> {
+        let given = settings.get(host_key)?.filter(|host| host != "<localhost>");
+        let interface = given.as_deref().unwrap_or(interface);
+        let mut bind = |port| self.bind(port_key.key(), (interface.to_owned(), port));
+        let listener = match bind(settings.get(port_key)?) {
+            Err(_) if !settings.is_set(port_key) => bind(0),
+            bound => bound,
+        };
+        Web::new(given.as_deref().unwrap_or(name), listener?)
+    }
+
+    /// One on the right port but on another interface is closed, to make way.
+    fn take_inherited(&mut self, host: &str, port: u16) -> Option<TcpListener> {
+        let has_port =
+            |listener: &TcpListener| listener.local_addr().is_ok_and(|a| a.port() == port);
+        let listener = self.inherited.swap_remove(self.inherited.iter().position(has_port)?);
+        let address = listener.local_addr().ok()?;
+        (host, port).to_socket_addrs().ok()?.any(|wanted| wanted == address).then_some(listener)
+    }
+
     /// Stores the choices. Call it before anybody learns of a port.
     pub fn remember(self) -> Result<()> {
         let record = FORMAT.seal_json(&self.chosen);
@@ -65,6 +105,28 @@ impl Listeners {
         files::replace(&self.path, &record, Durability::Synced)
             .with_context(|| format!("cannot write {}", self.path.display()))
     }
+}
+
+/// The listener of a daemon's web pages.
+pub struct Web {
+    pub listener: TcpListener,
+    pub url: String,
+}
+
+impl Web {
+    pub fn new(host: &str, listener: TcpListener) -> Result<Self> {
+        let address =
+            Address { host: reachable_name(host), port: Some(listener.local_addr()?.port()) };
+        Ok(Self { listener, url: format!("http://{address}") })
+    }
+}
+
+/// `host`, or the machine's name in place of an address that means "every interface".
+pub fn reachable_name(host: &str) -> String {
+    if host.parse().is_ok_and(|address: IpAddr| address.is_unspecified()) {
+        return rustix::system::uname().nodename().to_string_lossy().into_owned();
+    }
+    host.to_owned()
 }
 
 pub fn listen(host: &str, port: u16) -> io::Result<TcpListener> {

@@ -3,9 +3,8 @@
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use creel_model::events::Severity;
+use creel_model::Settings;
 use creel_model::settings::keys::daemon::LOG_LEVEL;
-use creel_model::{Events, Settings};
 use tracing::Level;
 
 pub fn start(settings: &Settings) -> Result<()> {
@@ -22,12 +21,4 @@ pub fn start(settings: &Settings) -> Result<()> {
         .log_internal_errors(false)
         .init();
     Ok(())
-}
-
-pub fn events() -> Events {
-    Events::new(|event| match event.describe().severity() {
-        Severity::Detail => tracing::debug!("{event}"),
-        Severity::Notice => tracing::info!("{event}"),
-        Severity::Warning => tracing::warn!("{event}"),
-    })
 }

@@ -2,6 +2,8 @@
 
 use std::fs::{self, File, TryLockError};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -44,7 +46,7 @@ impl Tenant {
     }
 }
 
-/// The path of a tenant's admin socket. It goes through an open descriptor, because a socket's
+/// The path of a socket in the folder. It goes through an open descriptor, because a socket's
 /// path is limited to 107 bytes and a folder's is not.
 pub struct SocketPath {
     _folder: File,
@@ -52,14 +54,26 @@ pub struct SocketPath {
 }
 
 impl SocketPath {
-    pub fn of(tenant: Tenant, dir: &Path) -> std::io::Result<Self> {
+    pub fn of(name: &str, dir: &Path) -> std::io::Result<Self> {
         let folder = File::open(dir)?;
-        let path = format!("/proc/self/fd/{}/{}.sock", folder.as_raw_fd(), tenant.name()).into();
+        let path = format!("/proc/self/fd/{}/{name}.sock", folder.as_raw_fd()).into();
         Ok(Self { _folder: folder, path })
     }
 
     pub fn as_path(&self) -> &Path {
         &self.path
+    }
+
+    /// For the holder of the folder's lock, to whom any socket there is a dead daemon's.
+    pub fn listen(&self) -> std::io::Result<UnixListener> {
+        self.remove();
+        let listener = UnixListener::bind(&self.path)?;
+        fs::set_permissions(&self.path, PermissionsExt::from_mode(0o600))?;
+        Ok(listener)
+    }
+
+    pub fn remove(&self) {
+        let _ = fs::remove_file(&self.path);
     }
 }
 

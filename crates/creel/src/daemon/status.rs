@@ -44,6 +44,16 @@ pub struct NodeStatus {
     pub details: Details,
 }
 
+impl NodeStatus {
+    pub fn add(&mut self, name: &str, part: &impl Serialize) {
+        self.details.extend([detail(name, part)]);
+    }
+}
+
+pub fn detail(name: &str, part: &impl Serialize) -> (String, Value) {
+    (name.to_owned(), serde_json::to_value(part).unwrap_or_default())
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {

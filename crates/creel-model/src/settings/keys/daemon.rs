@@ -1,6 +1,7 @@
 //! Keys that belong to no one role.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::settings::{Address, settings};
 
@@ -16,6 +17,17 @@ settings! {
     /// Where the log pages and REST routes listen.
     WEB_ADDRESS: Address = "yarn.nodemanager.webapp.address",
         default "${yarn.nodemanager.hostname}:8042";
+    /// Where a node that only serves shuffle has its web page and metrics. Left unset, a free port
+    /// stands in if this one is taken.
+    WORKER_WEB_PORT: u16 = "celeborn.worker.http.port", default "9096";
+    /// Its interface. Unset, it is that of the worker's other ports.
+    WORKER_WEB_HOST: Option<String> = "celeborn.worker.http.host";
+    /// The same for `creel master`.
+    MASTER_WEB_PORT: u16 = "celeborn.master.http.port", default "9098";
+    /// Its interface. Unset, it is that of the master's other port.
+    MASTER_WEB_HOST: Option<String> = "celeborn.master.http.host";
+    /// How long shuffle connections stay open after SIGTERM, for the next `creel node` to take over.
+    RESTART_GRACE: Duration = "creel.restart.grace", default "30s";
     /// The least severe messages that are logged: `error`, `warn`, `info`, `debug` or `trace`.
     LOG_LEVEL: String = "creel.log.level", default "info";
 }

@@ -1,0 +1,44 @@
+//! `creel explain`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::advice::after;
+use crate::history::explanation;
+use crate::history::finder::Finder;
+use crate::history::story::Id;
+use crate::output;
+
+/// Tells what happened to a container or an application, and what to change
+///
+/// It reads this machine's history, also after the daemon has stopped. With --conf it asks every
+/// node of that cluster instead, so it works from a gateway machine.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  creel explain container_1700000000000_0001_01_000002
+  creel explain application_1700000000000_0001 --conf /etc/hadoop/conf")]
+pub struct Args {
+    /// A container's or an application's id
+    id: Id,
+    #[command(flatten)]
+    finder: Finder,
+    /// Prints the records as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let story = args.finder.find(args.id)?;
+    if args.json {
+        let (timeline, containers, advice) =
+            (&story.timeline, &story.containers, after::advise(&story));
+        output::print_json(
+            &json!({ "timeline": timeline, "containers": containers, "advice": advice }),
+        )?;
+    } else {
+        output::print(&output::harmless(&explanation::explain(&story)))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,82 @@
+//! `creel logs`.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use creel_model::ContainerId;
+use serde_json::json;
+
+use crate::daemon::admin::{self, Request};
+use crate::daemon::log_reader::Piece;
+use crate::daemon::state_dir::DirArg;
+use crate::output;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Prints a container's logs
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  creel logs -f container_1700000000000_0001_01_000002 stderr")]
+pub struct Args {
+    container: ContainerId,
+    /// Which logs [default: all whose names begin with stdout, stderr or syslog]
+    files: Vec<String>,
+    /// Goes on printing until the container ends
+    #[arg(long, short)]
+    follow: bool,
+    #[command(flatten)]
+    dir: DirArg,
+    /// Prints each piece as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let dir = args.dir.path()?;
+    let mut offsets = BTreeMap::new();
+    let mut shown = None;
+    loop {
+        let request = Request::Log {
+            container: args.container,
+            files: args.files.clone(),
+            offsets: offsets.clone(),
+        };
+        let Piece { file, bytes, has_ended } = admin::ask(&dir, &request)?;
+        let Some(file) = file else {
+            if has_ended || !args.follow {
+                return Ok(ExitCode::SUCCESS);
+            }
+            std::thread::sleep(POLL_INTERVAL);
+            continue;
+        };
+        *offsets.entry(file.clone()).or_default() += bytes.len() as u64;
+        let is_new = shown.replace(file.clone()).as_ref() != Some(&file);
+        match write(&args, &file, is_new, &bytes) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Ok(ExitCode::SUCCESS);
+            }
+            written => written?,
+        }
+    }
+}
+
+fn write(args: &Args, file: &str, is_new: bool, bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    if args.json {
+        return writeln!(
+            stdout,
+            "{}",
+            json!({ "file": file, "text": String::from_utf8_lossy(bytes) })
+        );
+    }
+    if is_new && args.files.len() != 1 {
+        writeln!(stdout, "==> {} <==", output::harmless(file))?;
+    }
+    match stdout.is_terminal() {
+        true => stdout.write_all(output::harmless(&String::from_utf8_lossy(bytes)).as_bytes())?,
+        false => stdout.write_all(bytes)?,
+    }
+    stdout.flush()
+}

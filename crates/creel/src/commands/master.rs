@@ -1,0 +1,71 @@
+//! `creel master`.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use creel_model::Settings;
+use creel_model::settings::keys::daemon::{MASTER_WEB_HOST, MASTER_WEB_PORT};
+use creel_model::settings::keys::master::{INTERNAL_PORT, PORT};
+use creel_shuffle::master::{Master, MasterConfig};
+use rustix::process::Signal;
+
+use crate::daemon::listeners::Listeners;
+use crate::daemon::signals::Signals;
+use crate::daemon::state_dir::{DirArg, StateDir, Tenant};
+use crate::daemon::{self, Daemon, Roles, admin, logging, privileges};
+use crate::history::History;
+use crate::settings::Sources;
+use crate::{preflight, web};
+
+/// Apart from that of a node in the same folder.
+const STATE: &str = "master";
+
+/// Runs the shuffle master, in place of Celeborn's
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  creel master --conf /etc/celeborn --dir /var/lib/creel")]
+pub struct Args {
+    #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
+    dir: DirArg,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let path = args.dir.path()?;
+    let settings = args.sources.load(&path)?;
+    logging::start(&settings)?;
+    preflight::admit(&settings, Roles { containers: false, shuffle: true })?;
+    let account = privileges::account(&settings, false)?;
+    let dir = StateDir::claim(path, Tenant::Master)?;
+    privileges::assume(account.as_ref(), &dir.path)?;
+    let history = History::new(&dir.path.join(STATE));
+    daemon::run(&history, run(&settings, &dir, &history))
+}
+
+async fn run(settings: &Settings, dir: &StateDir, history: &History) -> Result<ExitCode> {
+    let mut signals = Signals::catch()?;
+    let mut admin = admin::Server::listen(dir)?;
+    let config = MasterConfig::from_settings(settings)?;
+    let state = dir.path.join(STATE);
+
+    let mut listeners = Listeners::open(&state)?;
+    let mut bind = |key, port| listeners.bind(key, (config.host.clone(), port));
+    let public = bind(PORT.key(), config.port)?;
+    let internal = config.internal_port.map(|port| bind(INTERNAL_PORT.key(), port)).transpose()?;
+    let keys = (&MASTER_WEB_HOST, &MASTER_WEB_PORT);
+    let web = listeners.bind_celeborn_web(settings, keys, (&config.host, &config.host))?;
+    listeners.remember()?;
+
+    let master = Master::start(config, &state, public, internal, history.events())?;
+    tracing::info!("the shuffle master listens on {}; its page is {}", master.address(), web.url);
+    let daemon = Arc::new(Daemon { http: web.url, master: Some(master), ..Daemon::new(history) });
+    let _web = web::serve(web.listener, &daemon, None)?;
+
+    daemon.serve(&mut admin, async { while signals.next().await == Signal::HUP {} }).await;
+    drop(admin);
+    if let Some(master) = &daemon.master {
+        master.shutdown().await;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,38 @@
+//! `creel ps`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::daemon::admin::{self, Request};
+use crate::daemon::listing::{self, Listed};
+use crate::daemon::state_dir::DirArg;
+use crate::{history, output};
+
+/// Lists containers, with what each was granted and what it uses
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also lists those that have ended, even if no creel is running
+    #[arg(long, short)]
+    all: bool,
+    #[command(flatten)]
+    dir: DirArg,
+    /// Prints the list as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let dir = args.dir.path()?;
+    let past = history::folder(&dir);
+    let containers: Vec<Listed> = match admin::ask(&dir, &Request::Containers { all: args.all }) {
+        Err(_) if args.all && past.is_dir() => listing::finished(&past)?,
+        listed => listed?,
+    };
+    if args.json {
+        output::print_json(&containers)
+    } else {
+        output::print(&listing::table(&containers))
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

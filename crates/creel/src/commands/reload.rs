@@ -1,0 +1,34 @@
+//! `creel reload`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use creel_model::Resources;
+
+use crate::daemon::admin::{self, Request};
+use crate::daemon::state_dir::DirArg;
+use crate::daemon::status::Status;
+use crate::output;
+
+/// Has a running node read its settings again, for its size and its cores per vcore
+///
+/// If a file or a value is bad, the node keeps its old settings and says why.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    dir: DirArg,
+    /// Prints the status after the reload as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let status: Status = admin::ask(&args.dir.path()?, &Request::Reload)?;
+    if args.json {
+        output::print_json(&status)?;
+    } else {
+        let size = Resources::new(status.totals.memory_mb, status.totals.vcores);
+        output::print(&format!("reloaded; the node offers {size}\n"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

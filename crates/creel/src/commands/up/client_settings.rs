@@ -1,0 +1,149 @@
+//! The settings that point stock clients at `creel up`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+/// Marks a file as ours to replace.
+const SIGNATURE: &str = "Written by creel up, which replaces this file at each start.";
+
+/// Makes Spark and Celeborn listen on loopback, where they would pick an outside interface.
+pub const LOOPBACK_VARIABLES: [(&str, &str); 4] = [
+    ("SPARK_LOCAL_IP", "127.0.0.1"),
+    ("SPARK_LOCAL_HOSTNAME", "localhost"),
+    ("CELEBORN_LOCAL_IP", "127.0.0.1"),
+    ("CELEBORN_LOCAL_HOSTNAME", "localhost"),
+];
+
+type Values = BTreeMap<String, String>;
+
+pub struct ClientSettings {
+    pub folder: PathBuf,
+    /// For files that clients stage and that last only as long as the cluster.
+    pub scratch: PathBuf,
+    /// The scheduler's addresses, under Hadoop's keys.
+    pub scheduler: Vec<(&'static str, String)>,
+    pub shuffle_master: SocketAddr,
+    pub celeborn_client: Option<PathBuf>,
+    /// What the user gave with `-D`. Each goes to the client that its key belongs to.
+    pub definitions: Vec<(String, String)>,
+}
+
+impl ClientSettings {
+    pub fn write(&self) -> Result<()> {
+        let files = [
+            ("core-site.xml", xml(&self.core())),
+            ("yarn-site.xml", xml(&self.yarn())),
+            ("spark-defaults.conf", properties(&self.spark())),
+            ("spark-env.sh", self.spark_env()),
+        ];
+        for (name, _) in &files {
+            let path = self.folder.join(name);
+            let is_ours = |text: Vec<u8>| String::from_utf8_lossy(&text).contains(SIGNATURE);
+            ensure!(
+                fs::read(&path).map_or(true, is_ours),
+                "creel did not write {} and will not replace it; choose another --dir",
+                path.display()
+            );
+        }
+        let written = fs::create_dir_all(&self.folder).and_then(|()| {
+            files.iter().try_for_each(|(name, text)| fs::write(self.folder.join(name), text))
+        });
+        written.with_context(|| format!("cannot write settings to {}", self.folder.display()))
+    }
+
+    fn given(&self, wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (String, String)> {
+        self.definitions.iter().filter(move |(key, _)| wanted(key)).cloned()
+    }
+
+    fn core(&self) -> Values {
+        let tmp = self.scratch.join("hadoop").display().to_string();
+        values([("fs.defaultFS", "file:///"), ("hadoop.tmp.dir", &tmp)])
+    }
+
+    fn yarn(&self) -> Values {
+        let mut yarn = values([
+            // A cluster on this machine that does not answer has stopped.
+            ("yarn.resourcemanager.connect.max-wait.ms", "10000"),
+            ("yarn.resourcemanager.connect.retry-interval.ms", "1000"),
+            ("ipc.client.connect.max.retries", "1"),
+            ("yarn.client.application-client-protocol.poll-interval-ms", "20"),
+        ]);
+        let foreign = ["creel.", "celeborn.", "spark."];
+        yarn.extend(self.given(|key| !foreign.iter().any(|prefix| key.starts_with(prefix))));
+        yarn.extend(self.scheduler.iter().map(|(key, value)| (key.to_string(), value.clone())));
+        yarn
+    }
+
+    fn spark(&self) -> Values {
+        // Containers share the client's file system, so Spark need not zip and stage its jars.
+        let mut jars = "local:${env:SPARK_HOME}/jars/*".to_owned();
+        jars.extend(self.celeborn_client.iter().map(|jar| format!(",local:{}", jar.display())));
+        let staging = format!("file://{}", self.scratch.join("staging").display());
+        let mut spark = values([
+            ("spark.master", "yarn"),
+            ("spark.yarn.jars", &jars),
+            ("spark.yarn.stagingDir", &staging),
+            ("spark.yarn.report.interval", "200ms"),
+            ("spark.yarn.scheduler.initial-allocation.interval", "50ms"),
+            ("spark.scheduler.minRegisteredResourcesRatio", "0"),
+        ]);
+        for (name, value) in LOOPBACK_VARIABLES {
+            spark.insert(format!("spark.yarn.appMasterEnv.{name}"), value.into());
+            spark.insert(format!("spark.executorEnv.{name}"), value.into());
+        }
+        spark.extend(self.celeborn_client.iter().flat_map(|jar| self.remote_shuffle(jar)));
+        let for_client = self.given(|key| key.starts_with("celeborn.client."));
+        spark.extend(for_client.map(|(key, value)| (format!("spark.{key}"), value)));
+        spark.extend(self.given(|key| key.starts_with("spark.")));
+        spark
+    }
+
+    fn remote_shuffle(&self, jar: &Path) -> Values {
+        const PACKAGE: &str = "org.apache.spark.shuffle.celeborn";
+        values([
+            ("spark.driver.extraClassPath", &jar.display().to_string()),
+            ("spark.shuffle.manager", &format!("{PACKAGE}.SparkShuffleManager")),
+            // Tells dynamic allocation that shuffle data outlives its executor.
+            ("spark.shuffle.sort.io.plugin.class", &format!("{PACKAGE}.CelebornShuffleDataIO")),
+            ("spark.serializer", "org.apache.spark.serializer.KryoSerializer"),
+            ("spark.sql.adaptive.localShuffleReader.enabled", "false"),
+            ("spark.celeborn.master.endpoints", &self.shuffle_master.to_string()),
+            ("spark.celeborn.client.spark.shuffle.fallback.policy", "NEVER"),
+        ])
+    }
+
+    fn spark_env(&self) -> String {
+        let folder = self.folder.display().to_string();
+        let variables =
+            [("HADOOP_CONF_DIR", folder.as_str())].into_iter().chain(LOOPBACK_VARIABLES);
+        let export = |(name, value): (&str, &str)| {
+            format!("export {name}='{}'\n", value.replace('\'', r"'\''"))
+        };
+        format!("# {SIGNATURE}\n{}", variables.map(export).collect::<String>())
+    }
+}
+
+fn values<const N: usize>(pairs: [(&str, &str); N]) -> Values {
+    pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+fn xml(values: &Values) -> String {
+    let escape = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let property = |(key, value): (&String, &String)| {
+        let (key, value) = (escape(key), escape(value));
+        format!("  <property><name>{key}</name><value>{value}</value></property>\n")
+    };
+    let properties: String = values.iter().map(property).collect();
+    format!("<!-- {SIGNATURE} -->\n<configuration>\n{properties}</configuration>\n")
+}
+
+fn properties(values: &Values) -> String {
+    let line = |(key, value): (&String, &String)| {
+        format!("{key} {}\n", value.replace('\\', r"\\").replace('\n', r"\n"))
+    };
+    format!("# {SIGNATURE}\n{}", values.iter().map(line).collect::<String>())
+}

@@ -1,0 +1,183 @@
+//! A scheduler, a shuffle master and nodes in one process. They meet only over loopback, through
+//! the protocols of a real cluster.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use creel_linux::{files, machine};
+use creel_model::settings::Source;
+use creel_model::{ByteSize, Events, Settings};
+use creel_shuffle::master::{Master, MasterConfig};
+use creel_yarn::scheduler::{self, Scheduler, SchedulerConfig};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::daemon::Daemon;
+use crate::daemon::listeners::listen;
+use crate::daemon::node::{Groundwork, Node, Plan, Stop};
+use crate::history::History;
+use crate::web;
+
+const LOOPBACK: &str = "127.0.0.1";
+const READY_PATIENCE: Duration = Duration::from_secs(60);
+/// Room for Spark's application master and two of its default executors, on any machine.
+const MIN_NODE_MEMORY: ByteSize = ByteSize::gb(4);
+const MIN_NODE_VCORES: u32 = 4;
+
+/// What `creel up` keeps in its folder.
+pub struct Layout {
+    pub conf: PathBuf,
+    /// Containers' logs, which stay after the cluster has stopped.
+    pub logs: PathBuf,
+    /// All that ends with the cluster.
+    pub scratch: PathBuf,
+}
+
+impl Layout {
+    pub fn of(dir: &Path) -> Self {
+        Self { conf: dir.join("conf"), logs: dir.join("logs"), scratch: dir.join("up.tmp") }
+    }
+}
+
+pub struct Cluster {
+    pub daemon: Arc<Daemon>,
+    pub scheduler_settings: Vec<(&'static str, String)>,
+    pub shuffle_master: SocketAddr,
+    scratch: PathBuf,
+    _pages: Vec<AbortOnDropHandle<()>>,
+}
+
+impl Cluster {
+    pub async fn start(
+        settings: &Settings,
+        layout: &Layout,
+        nodes: u16,
+        history: &History,
+    ) -> Result<Self> {
+        let scheduler = Scheduler::start(
+            SchedulerConfig::from_settings(settings)?,
+            scheduler::Listeners::on_loopback()?,
+            history.events(),
+        )?;
+        // A master that was killed remembers shuffles whose applications died with it.
+        let master_state = layout.scratch.join("master");
+        files::remove_tree(&master_state)?;
+        let config = MasterConfig::from_settings(settings)?;
+        let master =
+            Master::start(config, &master_state, listen(LOOPBACK, 0)?, None, history.events())?;
+
+        let (scheduler_settings, shuffle_master) = (scheduler.site_settings(), master.address());
+        let mut settings = settings.clone();
+        for (key, value) in &scheduler_settings {
+            settings.set(key, value, Source::Derived);
+        }
+        settings.set("celeborn.master.endpoints", shuffle_master, Source::Derived);
+
+        let mut started = Vec::new();
+        for number in 1..=nodes {
+            match start_node(&settings, layout, number, nodes, history.events()).await {
+                Ok(node) => started.push(node),
+                Err(error) => {
+                    dissolve(started.iter().map(|(node, _)| node), &layout.scratch).await;
+                    return Err(error);
+                }
+            }
+        }
+        let daemon = Arc::new(Daemon {
+            http: started[0].0.http.clone(),
+            nodes: started.iter().map(|(node, _)| node.clone()).collect(),
+            master: Some(master),
+            scheduler: Some(scheduler),
+            ..Daemon::new(history)
+        });
+        let pages = started.into_iter().map(|(node, port)| web::serve(port, &daemon, Some(&node)));
+        let _pages = pages.collect::<Result<_, _>>()?;
+        Ok(Self {
+            daemon,
+            scheduler_settings,
+            shuffle_master,
+            scratch: layout.scratch.clone(),
+            _pages,
+        })
+    }
+
+    /// Returns once every node has registered with both the scheduler and the shuffle master.
+    pub async fn ready(&self) -> Result<()> {
+        let registered = async {
+            for node in &self.daemon.nodes {
+                let yarn = &node.containers_role()?.yarn;
+                tokio::select! {
+                    () = yarn.registered() => {}
+                    reason = yarn.dismissed() => bail!("the scheduler refuses the node: {reason}"),
+                }
+                if let Some(role) = &node.shuffle {
+                    role.worker.link().registered().await;
+                }
+            }
+            Ok(())
+        };
+        tokio::time::timeout(READY_PATIENCE, registered).await.context("a node did not register")?
+    }
+
+    pub async fn stop(self) {
+        dissolve(self.daemon.nodes.iter(), &self.scratch).await;
+    }
+}
+
+async fn dissolve(nodes: impl Iterator<Item = &Arc<Node>>, scratch: &Path) {
+    let stop = |node: Arc<Node>| async move { node.stop(Stop::Dissolve).await };
+    tokio::task::JoinSet::from_iter(nodes.cloned().map(stop)).join_all().await;
+    if let Err(error) = files::remove_tree(scratch) {
+        tracing::warn!("{error}");
+    }
+}
+
+async fn start_node(
+    shared: &Settings,
+    layout: &Layout,
+    number: u16,
+    nodes: u16,
+    events: Events,
+) -> Result<(Arc<Node>, TcpListener)> {
+    let name = format!("node-{number}");
+    let dir = layout.scratch.join(&name);
+    std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    let mut settings = shared.clone();
+
+    let memory = ByteSize(machine::usable_memory_bytes()? / 4 * 3 / u64::from(nodes));
+    let vcores = machine::cpus() / u32::from(nodes);
+    for (key, default) in [
+        ("yarn.nodemanager.resource.memory-mb", memory.max(MIN_NODE_MEMORY).as_mb().to_string()),
+        ("yarn.nodemanager.resource.cpu-vcores", vcores.max(MIN_NODE_VCORES).to_string()),
+        ("yarn.nodemanager.local-dirs", dir.join("local").display().to_string()),
+        ("yarn.nodemanager.log-dirs", layout.logs.join(&name).display().to_string()),
+        ("yarn.scheduler.minimum-allocation-mb", "128".into()),
+        // A laptop's one disk is often nearly full, and there is no other to move to.
+        (
+            "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage",
+            "100".into(),
+        ),
+        ("celeborn.worker.storage.disk.reserve.size", "256m".into()),
+    ] {
+        if settings.source(key) == Source::Default {
+            settings.set(key, default, Source::Derived);
+        }
+    }
+    for (key, value) in [
+        ("yarn.nodemanager.hostname", LOOPBACK),
+        ("yarn.nodemanager.bind-host", LOOPBACK),
+        ("yarn.nodemanager.address", LOOPBACK),
+        ("celeborn.worker.host", LOOPBACK),
+        ("creel.node.use-admin-protocol", "false"),
+    ] {
+        settings.set(key, value, Source::Derived);
+    }
+    let web = creel_model::settings::keys::daemon::WEB_ADDRESS;
+    let port = if number == 1 && settings.is_set(&web) { settings.get(&web)?.port } else { None };
+    settings.set(web.key(), format!("{LOOPBACK}:{}", port.unwrap_or(0)), Source::Derived);
+
+    let containers = Some(Groundwork::lay(&settings, &dir, None, events.clone())?);
+    Node::start(Plan { settings, dir, containers, shuffle: true, events }).await
+}

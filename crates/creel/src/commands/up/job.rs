@@ -1,0 +1,68 @@
+//! The command that `creel up` runs against its cluster.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use creel_linux::process::ProcessId;
+use rustix::process::Signal;
+use tokio::process::Command;
+
+use super::client_settings::LOOPBACK_VARIABLES;
+use crate::daemon::signals::Signals;
+use crate::output;
+
+/// How long a job has to end by itself once it has been told to.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Runs `command` to its end, and gives its exit code as a shell would.
+pub async fn run(command: &[OsString], dir: &Path, conf: &Path, signals: &mut Signals) -> ExitCode {
+    let mut job = Command::new(&command[0]);
+    job.args(&command[1..]).envs(LOOPBACK_VARIABLES).env("CREEL_DIR", dir);
+    job.envs(["HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR"].map(|name| (name, conf)));
+    let mut child = match job.spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            output::remark(&format!("cannot run {}: {error}", command[0].display()));
+            return ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+        }
+    };
+    let process = child.id().and_then(|pid| ProcessId::of(pid.cast_signed()).ok());
+    let signal = loop {
+        tokio::select! {
+            status = child.wait() => return exit_code(status),
+            signal = signals.next() => {
+                // The terminal sends Ctrl-C to the job as well, and a shell may want to live on.
+                if signal != Signal::INT || !is_in_foreground() {
+                    break signal;
+                }
+            }
+        }
+    };
+
+    let family: Vec<_> =
+        process.into_iter().flat_map(|p| [vec![p], p.descendants()].concat()).collect();
+    let signal_all = |signal| family.iter().for_each(|member| drop(member.signal(signal)));
+    signal_all(signal);
+    tokio::select! {
+        _ = tokio::time::timeout(GRACE, child.wait()) => {}
+        _ = signals.next() => {}
+    }
+    signal_all(Signal::KILL);
+    exit_code(child.wait().await)
+}
+
+fn is_in_foreground() -> bool {
+    let foreground =
+        File::open("/dev/tty").ok().and_then(|tty| rustix::termios::tcgetpgrp(tty).ok());
+    foreground == Some(rustix::process::getpgrp())
+}
+
+fn exit_code(status: io::Result<std::process::ExitStatus>) -> ExitCode {
+    let code = status.ok().and_then(|status| status.code().or(Some(128 + status.signal()?)));
+    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
+}

@@ -1,0 +1,139 @@
+//! `creel up`.
+
+mod client_settings;
+mod cluster;
+mod discovery;
+mod job;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use creel_model::settings::Source;
+use creel_model::settings::keys::daemon::LOG_LEVEL;
+use creel_model::{ByteSize, Settings};
+
+use self::client_settings::ClientSettings;
+use self::cluster::{Cluster, Layout};
+use crate::daemon::signals::Signals;
+use crate::daemon::state_dir::{DirArg, StateDir, Tenant};
+use crate::daemon::{self, Roles, admin, logging};
+use crate::history::History;
+use crate::settings::Sources;
+use crate::{output, preflight};
+
+/// Runs a whole cluster on this machine, for the user who starts it
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  creel up -- spark-submit job.py
+  creel up --celeborn-client celeborn-client-spark-3-shaded.jar -- pyspark
+  creel up --dir ./cluster --nodes 3 -D yarn.nodemanager.resource.memory-mb=4g")]
+pub struct Args {
+    #[command(flatten)]
+    dir: DirArg,
+    /// How many nodes share the machine
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=64))]
+    nodes: u16,
+    /// Celeborn's shaded Spark client, which sends Spark's shuffle through creel
+    /// [default: one among Spark's jars]
+    #[arg(long, value_name = "JAR")]
+    celeborn_client: Option<PathBuf>,
+    #[command(flatten)]
+    sources: Sources,
+    /// Runs against the cluster, which then stops
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let path = args.dir.path()?;
+    let settings = args.settings(&path)?;
+    logging::start(&settings)?;
+    preflight::admit(&settings, Roles { containers: true, shuffle: true })?;
+    let celeborn_client = args.celeborn_client()?;
+    let dir = StateDir::claim(path, Tenant::Node)?;
+    let history = History::new(&dir.path);
+    daemon::run(&history, run(args, &settings, celeborn_client, &dir, &history))
+}
+
+impl Args {
+    fn settings(&self, dir: &std::path::Path) -> Result<Settings> {
+        let mut settings = self.sources.load(dir)?;
+        if !self.command.is_empty() && !settings.is_set(&LOG_LEVEL) {
+            // The terminal is the job's.
+            settings.set(LOG_LEVEL.key(), "warn", Source::Derived);
+        }
+        // Spark's launch commands name it, whether or not the user's shell does.
+        let mut environment = settings.environment().clone();
+        if environment.get("JAVA_HOME").is_none_or(String::is_empty) {
+            let found = discovery::java_home();
+            environment.extend(found.map(|home| ("JAVA_HOME".into(), home.display().to_string())));
+        }
+        environment.insert("HADOOP_CONF_DIR".into(), Layout::of(dir).conf.display().to_string());
+        settings.set_environment(environment);
+        Ok(settings)
+    }
+
+    fn celeborn_client(&self) -> Result<Option<PathBuf>> {
+        let Some(jar) = &self.celeborn_client else {
+            return Ok(discovery::celeborn_client(self.command.first().map(OsString::as_os_str)));
+        };
+        let name = || format!("--celeborn-client {}", jar.display());
+        ensure!(jar.metadata().with_context(name)?.is_file(), "{} is not a file", name());
+        Ok(Some(std::path::absolute(jar)?))
+    }
+}
+
+async fn run(
+    args: Args,
+    settings: &Settings,
+    celeborn_client: Option<PathBuf>,
+    dir: &StateDir,
+    history: &History,
+) -> Result<ExitCode> {
+    let mut signals = Signals::catch()?;
+    let mut admin = admin::Server::listen(dir)?;
+    let layout = Layout::of(&dir.path);
+    let cluster = Cluster::start(settings, &layout, args.nodes, history).await?;
+
+    let outcome = async {
+        let has_client = celeborn_client.is_some();
+        let client_settings = ClientSettings {
+            folder: layout.conf.clone(),
+            scratch: layout.scratch.clone(),
+            scheduler: cluster.scheduler_settings.clone(),
+            shuffle_master: cluster.shuffle_master,
+            celeborn_client,
+            definitions: args.sources.definitions,
+        };
+        client_settings.write()?;
+        tokio::select! {
+            ready = cluster.ready() => ready?,
+            _ = signals.next() => return Ok(ExitCode::FAILURE),
+        }
+        announce(&cluster, has_client);
+        if args.command.is_empty() {
+            let conf = layout.conf.display();
+            output::print(&format!("export HADOOP_CONF_DIR='{conf}' SPARK_CONF_DIR='{conf}'\n"))?;
+            cluster.daemon.serve(&mut admin, signals.next()).await;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let job = job::run(&args.command, &dir.path, &layout.conf, &mut signals);
+        Ok(cluster.daemon.serve(&mut admin, job).await)
+    };
+    let outcome = outcome.await;
+    drop(admin);
+    cluster.stop().await;
+    outcome
+}
+
+fn announce(cluster: &Cluster, has_client: bool) {
+    let status = cluster.daemon.status();
+    let (memory, vcores) = (ByteSize::mb(status.totals.memory_mb), status.totals.vcores);
+    let shuffle = if has_client { "through creel" } else { "its own (no --celeborn-client)" };
+    let page = status.http;
+    output::remark(&format!(
+        "ready with {memory} and {vcores} vcores at {page}; Spark's shuffle is {shuffle}"
+    ));
+}

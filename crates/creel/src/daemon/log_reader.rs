@@ -1,0 +1,53 @@
+//! The daemon's side of `creel logs`.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Seek, SeekFrom};
+
+use anyhow::{Result, ensure};
+use creel_containers::ContainerLogs;
+use serde::{Deserialize, Serialize};
+
+const PIECE_BYTES: u64 = 256 << 10;
+const USUAL_NAMES: [&str; 3] = ["stdout", "stderr", "syslog"];
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Piece {
+    /// `None` when there is nothing new.
+    pub file: Option<String>,
+    pub bytes: Vec<u8>,
+    /// Whether the container had ended before this piece was read.
+    pub has_ended: bool,
+}
+
+/// The next bytes beyond `offsets`, from the first of the `wanted` files that has any. Blocks.
+pub fn next(
+    logs: &ContainerLogs,
+    wanted: &[String],
+    offsets: &BTreeMap<String, u64>,
+) -> Result<Piece> {
+    let has_ended = logs.exit_status().is_some();
+    let files = logs.files();
+    let names: Vec<_> = files.iter().map(|file| file.name.as_str()).collect();
+    if let Some(absent) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        // Until the container has started, no log exists yet.
+        ensure!(
+            names.is_empty() && !has_ended,
+            "there is no log {absent:?}, only: {}",
+            names.join(", ")
+        );
+    }
+    let is_wanted = |name: &String| match wanted {
+        [] => USUAL_NAMES.iter().any(|usual| name.starts_with(usual)),
+        _ => wanted.contains(name),
+    };
+    let offset = |name: &String| offsets.get(name).copied().unwrap_or(0);
+    let grown =
+        files.into_iter().find(|file| is_wanted(&file.name) && file.bytes > offset(&file.name));
+    let mut bytes = Vec::new();
+    if let Some(file) = &grown {
+        let mut opened = logs.open(&file.name)?;
+        opened.seek(SeekFrom::Start(offset(&file.name)))?;
+        opened.take(PIECE_BYTES).read_to_end(&mut bytes)?;
+    }
+    Ok(Piece { file: grown.map(|file| file.name), bytes, has_ended })
+}

@@ -1,0 +1,175 @@
+//! The role that replaces YARN's NodeManager.
+
+use std::net::TcpListener;
+use std::path::Path;
+
+use anyhow::Result;
+use creel_containers::enforce::{Enforcer, EnforcerConfig};
+use creel_containers::{
+    Collaborators, Containers, ContainersConfig, Helper, NodeAddress, Shutdown,
+};
+use creel_linux::user::User;
+use creel_model::settings::keys::daemon as keys;
+use creel_model::{Events, Settings};
+use creel_yarn::node::{self as yarn, Departure, LogReports, NodeConfig, NodeParts};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Stop, stable_name};
+use crate::daemon::listeners::{Listeners, Web, reachable_name};
+use crate::daemon::status::NodeStatus;
+
+const DEFAULT_WEB_PORT: u16 = 8042;
+const YARN_STATE: &str = "yarn";
+
+/// What must exist before the daemon gives up root and starts its threads.
+pub struct Groundwork {
+    config: ContainersConfig,
+    yarn: NodeConfig,
+    enforcer: Tidied,
+    helper: Helper,
+}
+
+/// Removes the node's cgroups, if no container is left in them, also when a start fails.
+struct Tidied(Enforcer);
+
+impl Drop for Tidied {
+    fn drop(&mut self) {
+        self.0.shutdown();
+    }
+}
+
+impl Groundwork {
+    /// With a `daemon` account, the caller is root and becomes that account next.
+    pub fn lay(
+        settings: &Settings,
+        dir: &Path,
+        daemon: Option<&User>,
+        events: Events,
+    ) -> Result<Self> {
+        let config = ContainersConfig::from_settings(settings)?;
+        let yarn = NodeConfig::from_settings(settings)?;
+        let vcores = yarn.size(&dir.join(YARN_STATE)).vcores;
+        let limits = EnforcerConfig::from_settings(settings, &stable_name(dir), vcores)?;
+        let enforcer = Tidied(Enforcer::new(limits, events)?);
+        let helper = match daemon {
+            Some(user) => {
+                enforcer.0.delegate_to(user.uid, user.gid)?;
+                Helper::privileged(&config, user)?
+            }
+            None => Helper::unprivileged(&config)?,
+        };
+        Ok(Self { config, yarn, enforcer, helper })
+    }
+
+    pub(super) fn bind(self, settings: &Settings, listeners: &mut Listeners) -> Result<Bound> {
+        let (host, port) = settings.get(&keys::ADDRESS)?.or_port(0);
+        let interface = settings.get(&keys::BIND_HOST)?.unwrap_or_else(|| host.clone());
+        let listener = listeners.bind(keys::ADDRESS.key(), (interface, port))?;
+        Ok(Bound { groundwork: self, host: reachable_name(&host), listener })
+    }
+}
+
+pub(super) fn bind_web(settings: &Settings, listeners: &mut Listeners) -> Result<Web> {
+    let (host, port) = settings.get(&keys::WEB_ADDRESS)?.or_port(DEFAULT_WEB_PORT);
+    let interface = settings.get(&keys::BIND_HOST)?.unwrap_or_else(|| host.clone());
+    Web::new(&host, listeners.bind(keys::WEB_ADDRESS.key(), (interface, port))?)
+}
+
+pub(super) struct Bound {
+    groundwork: Groundwork,
+    host: String,
+    listener: TcpListener,
+}
+
+impl Bound {
+    pub async fn start(self, dir: &Path, http_port: u16, events: Events) -> Result<ContainersRole> {
+        let Self { groundwork: Groundwork { config, yarn, enforcer, helper }, host, listener } =
+            self;
+        let log_reports = LogReports::default();
+        let collaborators = Collaborators {
+            helper,
+            enforcer: enforcer.0.clone(),
+            events: events.clone(),
+            state_dir: dir.join("containers"),
+            node: NodeAddress {
+                host: host.clone(),
+                port: listener.local_addr()?.port(),
+                http_port,
+            },
+            services: Default::default(),
+            aggregator: None,
+        };
+        std::fs::create_dir_all(dir.join(YARN_STATE))?;
+        let containers = Containers::start(config, collaborators).await?;
+        let parts = NodeParts {
+            host,
+            listener,
+            http_port,
+            containers: containers.clone(),
+            events,
+            state_dir: dir.join(YARN_STATE),
+            log_reports,
+        };
+        let yarn = yarn::Node::start(yarn, parts)?;
+
+        let (mut sizes, limits) = (yarn.sizes(), enforcer.0.clone());
+        sizes.mark_changed();
+        let _follow_size = AbortOnDropHandle::new(tokio::spawn(async move {
+            while sizes.changed().await.is_ok() {
+                let (vcores, limits) = (sizes.borrow().vcores, limits.clone());
+                let _ = tokio::task::spawn_blocking(move || limits.set_node_vcores(vcores)).await;
+            }
+        }));
+        Ok(ContainersRole { containers, yarn, enforcer, _follow_size })
+    }
+}
+
+pub struct ContainersRole {
+    pub containers: Containers,
+    pub yarn: yarn::Node,
+    enforcer: Tidied,
+    _follow_size: AbortOnDropHandle<()>,
+}
+
+impl ContainersRole {
+    pub(super) fn describe(&self, status: &mut NodeStatus) {
+        let (yarn, summary) = (self.yarn.status(), self.containers.summary());
+        let enforcement = self.enforcer.0.status();
+        status.totals.memory_mb = yarn.advertised.memory_mb;
+        status.totals.vcores = yarn.advertised.vcores;
+        status.totals.containers_running = summary.running as u64;
+        status.warnings.extend(yarn.problem.clone());
+        status
+            .warnings
+            .extend(summary.refusing.iter().map(|why| format!("no new containers: {why}")));
+        status.warnings.extend(enforcement.unenforced.clone());
+        status.add("yarn", &yarn);
+        status.add("containers", &summary);
+        status.add("enforcement", &enforcement);
+    }
+
+    /// Applies what can change while containers run. Nothing changes if a value is bad.
+    pub async fn reload(&self, settings: &Settings) -> Result<()> {
+        let yarn = NodeConfig::from_settings(settings)?;
+        let limits = EnforcerConfig::from_settings(settings, "", self.yarn.status().size.vcores)?;
+        self.yarn.reload(&yarn).await?;
+        let enforcer = self.enforcer.0.clone();
+        tokio::task::spawn_blocking(move || enforcer.set_cores_per_vcore(limits.cores_per_vcore()))
+            .await?;
+        Ok(())
+    }
+
+    pub(super) async fn stop(&self, how: Stop) {
+        match how {
+            Stop::Restart | Stop::Pause => {
+                self.yarn.shutdown(Departure::Returning).await;
+                self.containers.shutdown(Shutdown::LeaveRunning).await;
+            }
+            Stop::Leave | Stop::Dissolve => {
+                self.yarn.shutdown(Departure::Final).await;
+                self.containers.shutdown(Shutdown::RemoveAll).await;
+            }
+        }
+        self.enforcer.0.shutdown();
+    }
+}

@@ -1,0 +1,123 @@
+//! One node: its roles, started from its settings.
+
+mod containers_role;
+mod shuffle_role;
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+pub use containers_role::{ContainersRole, Groundwork};
+use creel_model::settings::keys::daemon as keys;
+use creel_model::{Events, Settings};
+pub use shuffle_role::ShuffleRole;
+
+use super::listeners::{Listeners, Web};
+use super::status::NodeStatus;
+
+/// What a node starts from.
+pub struct Plan {
+    pub settings: Settings,
+    /// The node's own folder.
+    pub dir: PathBuf,
+    pub containers: Option<Groundwork>,
+    pub shuffle: bool,
+    pub events: Events,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// A successor is expected: containers run on, and connections wait for it.
+    Restart,
+    /// Containers and shuffle data stay, but no connection is held open.
+    Pause,
+    /// The node leaves its cluster.
+    Leave,
+    /// The cluster ends with it, and nothing is kept but logs.
+    Dissolve,
+}
+
+pub struct Node {
+    pub dir: PathBuf,
+    pub http: String,
+    pub containers: Option<ContainersRole>,
+    pub shuffle: Option<ShuffleRole>,
+}
+
+impl Node {
+    /// Also returns the listener that the node's web pages belong on.
+    pub async fn start(plan: Plan) -> Result<(Arc<Self>, TcpListener)> {
+        let Plan { settings, dir, containers, shuffle, events } = plan;
+
+        // Every port is bound before anything starts, so that a refusal has nothing to undo.
+        let mut listeners = Listeners::open(&dir)?;
+        let shuffle = shuffle.then(|| shuffle_role::Bound::bind(&settings, &dir, &mut listeners));
+        let shuffle = shuffle.transpose()?;
+        let containers =
+            containers.map(|ground| ground.bind(&settings, &mut listeners)).transpose()?;
+        let web = match (&containers, &shuffle) {
+            (None, Some(shuffle)) => {
+                let keys = (&keys::WORKER_WEB_HOST, &keys::WORKER_WEB_PORT);
+                listeners.bind_celeborn_web(&settings, keys, shuffle.hosts())?
+            }
+            _ => containers_role::bind_web(&settings, &mut listeners)?,
+        };
+        listeners.remember()?;
+
+        let Web { listener, url } = web;
+        let mut node = Self { dir, http: url, containers: None, shuffle: None };
+        if let Some(bound) = shuffle {
+            node.shuffle = Some(bound.start(events.clone()).await?);
+        }
+        if let Some(bound) = containers {
+            match bound.start(&node.dir, listener.local_addr()?.port(), events).await {
+                Ok(role) => node.containers = Some(role),
+                Err(error) => {
+                    node.stop(Stop::Restart).await;
+                    return Err(error);
+                }
+            }
+        }
+        Ok((Arc::new(node), listener))
+    }
+
+    /// `host:port`, as the scheduler or else the shuffle master knows it.
+    pub fn id(&self) -> String {
+        let by_scheduler = self.containers.as_ref().map(|role| role.yarn.status().id);
+        by_scheduler.or(self.shuffle.as_ref().map(|role| role.id.clone())).unwrap_or_default()
+    }
+
+    pub fn status(&self) -> NodeStatus {
+        let mut status =
+            NodeStatus { id: self.id(), http: self.http.clone(), ..Default::default() };
+        self.containers.iter().for_each(|role| role.describe(&mut status));
+        self.shuffle.iter().for_each(|role| role.describe(&mut status));
+        status
+    }
+
+    pub fn containers_role(&self) -> Result<&ContainersRole> {
+        self.containers.as_ref().context("this node runs no containers")
+    }
+
+    /// The roles stop side by side, so that one which is stuck does not hold up the other.
+    pub async fn stop(&self, how: Stop) {
+        let containers = async {
+            if let Some(role) = &self.containers {
+                role.stop(how).await
+            }
+        };
+        let shuffle = async {
+            if let Some(role) = &self.shuffle {
+                role.stop(how, &self.dir).await
+            }
+        };
+        tokio::join!(containers, shuffle);
+    }
+}
+
+/// A name for the node in `dir` that no other on this machine has, and that a restart keeps.
+pub fn stable_name(dir: &Path) -> String {
+    let dir = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+    format!("{:08x}", crc32fast::hash(dir.as_os_str().as_encoded_bytes()))
+}

@@ -1,0 +1,169 @@
+//! The history's files: numbered journals, of which the oldest are deleted.
+//!
+//! A record's payload is the entry's time, as eight big-endian bytes, and then its JSON. A query
+//! can thus pass over most records without parsing them.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::ops::RangeInclusive;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use creel_model::ApplicationId;
+use creel_model::stored::{Format, StoredError};
+
+use super::Entry;
+
+const FORMAT: Format = Format::new(b"CRHI", 1);
+const JOURNAL_BYTES: u64 = 4 << 20;
+const MAX_TOTAL_BYTES: u64 = 128 << 20;
+/// Each start begins a journal, so their number needs a bound of its own.
+const MAX_JOURNALS: usize = 256;
+
+pub(super) struct Writer {
+    folder: PathBuf,
+    /// The open journal and its length.
+    journal: Option<(File, u64)>,
+    is_failing: bool,
+}
+
+impl Writer {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, journal: None, is_failing: false }
+    }
+
+    /// History is not worth stopping for, so a failure is logged once and the entry is lost.
+    pub fn append(&mut self, entry: &Entry) {
+        let outcome = self.try_append(entry);
+        if let (Err(error), false) = (&outcome, self.is_failing) {
+            tracing::warn!("cannot keep history in {}: {error}", self.folder.display());
+        }
+        self.is_failing = outcome.is_err();
+    }
+
+    /// Nothing follows a failed write in the same journal, where a torn record would hide it.
+    fn try_append(&mut self, entry: &Entry) -> io::Result<()> {
+        let mut payload = entry.at_ms.to_be_bytes().to_vec();
+        serde_json::to_writer(&mut payload, entry)?;
+        let record = FORMAT.seal(&payload);
+        let (mut file, length) = match self.journal.take() {
+            Some((file, length)) if length < JOURNAL_BYTES => (file, length),
+            _ => (self.begin_journal(MAX_TOTAL_BYTES)?, 0),
+        };
+        file.write_all(&record)?;
+        self.journal = Some((file, length + record.len() as u64));
+        Ok(())
+    }
+
+    fn begin_journal(&self, max_total_bytes: u64) -> io::Result<File> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let journals = journals(&self.folder)?;
+        let (mut kept, mut kept_bytes) = (1, JOURNAL_BYTES);
+        for (_, path) in journals.iter().rev() {
+            let length = path.metadata()?.len();
+            // A full disk leaves empty journals, which must not crowd out the others.
+            kept += usize::from(length > 0);
+            kept_bytes += length;
+            if length == 0 || kept > MAX_JOURNALS || kept_bytes > max_total_bytes {
+                fs::remove_file(path)?;
+            }
+        }
+        let next = journals.last().map_or(1, |(number, _)| number.saturating_add(1));
+        File::create_new(self.folder.join(format!("{next:08}")))
+    }
+}
+
+/// Oldest first.
+fn journals(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let numbered =
+        |file: fs::DirEntry| Some((file.file_name().to_str()?.parse().ok()?, file.path()));
+    let mut journals: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(numbered).collect();
+    journals.sort();
+    Ok(journals)
+}
+
+pub enum Query {
+    Application(ApplicationId),
+    During(RangeInclusive<u64>),
+    /// Entries whose JSON holds this text.
+    Mentioning(&'static str),
+}
+
+/// The entries that answer `query`, oldest first.
+pub fn read(folder: &Path, query: &Query) -> Result<Vec<Entry>> {
+    let needle = match query {
+        Query::Application(id) => format!("\"application\":\"{id}\""),
+        Query::Mentioning(text) => (*text).to_owned(),
+        Query::During(_) => String::new(),
+    };
+    let is_in_time = |at_ms| !matches!(query, Query::During(span) if !span.contains(&at_ms));
+    let cannot_read = |path: &Path| format!("cannot read {}", path.display());
+    let mut entries = Vec::new();
+    for (_, path) in absent_is_empty(journals(folder)).with_context(|| cannot_read(folder))? {
+        let journal = absent_is_empty(fs::read(&path)).with_context(|| cannot_read(&path))?;
+        let mut rest = &journal[..];
+        loop {
+            let record = match FORMAT.open(rest) {
+                Ok(record) => record,
+                Err(error @ StoredError::Newer { .. }) => {
+                    return Err(error).context(cannot_read(&path));
+                }
+                // The journal's end, or a record that a crash tore.
+                Err(_) => break,
+            };
+            rest = record.rest;
+            if let Some((at_ms, json)) = record.payload.split_first_chunk()
+                && is_in_time(u64::from_be_bytes(*at_ms))
+                && str::from_utf8(json).is_ok_and(|json| json.contains(&needle))
+            {
+                entries.extend(serde_json::from_slice::<Entry>(json).ok());
+            }
+        }
+    }
+    Ok(entries)
+}
+
+fn absent_is_empty<T>(read: io::Result<Vec<T>>) -> io::Result<Vec<T>> {
+    read.or_else(
+        |error| if error.kind() == io::ErrorKind::NotFound { Ok(Vec::new()) } else { Err(error) },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::Fact;
+
+    fn entry(at_ms: u64) -> Entry {
+        Entry { at_ms, application: None, container: None, fact: Fact::Samples(Vec::new()) }
+    }
+
+    fn times(folder: &Path) -> Vec<u64> {
+        read(folder, &Query::During(0..=u64::MAX))
+            .unwrap()
+            .iter()
+            .map(|entry| entry.at_ms)
+            .collect()
+    }
+
+    #[test]
+    fn a_torn_record_costs_only_itself() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = Writer::new(folder.path().into());
+        [1, 2].iter().for_each(|at_ms| writer.append(&entry(*at_ms)));
+        let (file, length) = writer.journal.unwrap();
+        file.set_len(length - 1).unwrap();
+        Writer::new(folder.path().into()).append(&entry(3));
+        assert_eq!(times(folder.path()), [1, 3]);
+    }
+
+    #[test]
+    fn the_oldest_journals_make_room() {
+        let folder = tempfile::tempdir().unwrap();
+        (1..=3).for_each(|at_ms| Writer::new(folder.path().into()).append(&entry(at_ms)));
+        let one = folder.path().join("00000001").metadata().unwrap().len();
+        Writer::new(folder.path().into()).begin_journal(JOURNAL_BYTES + 2 * one).unwrap();
+        assert_eq!(times(folder.path()), [2, 3]);
+    }
+}

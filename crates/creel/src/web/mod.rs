@@ -1,0 +1,26 @@
+//! A daemon's HTTP port. It is read-only: whatever changes something needs the admin socket.
+
+mod api;
+mod page;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::daemon::Daemon;
+use crate::daemon::node::Node;
+
+/// Serves until the handle is dropped.
+pub fn serve(
+    listener: TcpListener,
+    daemon: &Arc<Daemon>,
+    node: Option<&Arc<Node>>,
+) -> std::io::Result<AbortOnDropHandle<()>> {
+    let mut routes = api::routes().with_state(daemon.clone()).merge(page::routes());
+    if let Some(role) = node.and_then(|node| node.containers.as_ref()) {
+        routes = routes.merge(creel_yarn::web::router(role.yarn.clone()));
+    }
+    let server = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes);
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move { drop(server.await) })))
+}
