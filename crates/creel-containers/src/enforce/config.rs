@@ -65,8 +65,13 @@ impl EnforcerConfig {
 
     /// For one command outside any node.
     pub fn for_command(mode: MemoryMode, cores_per_vcore: Option<f64>) -> Self {
-        let cpu =
-            CpuPolicy { cpus: cpus(), percent: 100, node_vcores: 1, strict: false, cores_per_vcore };
+        let cpu = CpuPolicy {
+            cpus: cpus(),
+            percent: 100,
+            node_vcores: 1,
+            strict: false,
+            cores_per_vcore,
+        };
         Self {
             cgroups: Cgroups::BeneathOwn,
             node: None,

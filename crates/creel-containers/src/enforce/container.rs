@@ -56,8 +56,14 @@ impl Container {
     ) -> Self {
         let name = grant.name.clone();
         let history = History::new(Instant::now());
-        let state =
-            State { grant, history, watch: None, verdict: None, killer: None, is_unreadable: false };
+        let state = State {
+            grant,
+            history,
+            watch: None,
+            verdict: None,
+            killer: None,
+            is_unreadable: false,
+        };
         Self { name, cgroup, config, events, state: Mutex::new(state) }
     }
 
@@ -231,7 +237,8 @@ impl Container {
         let is_lone_command = self.config.node.is_none();
         let case = Case { grant: &state.grant, history: &state.history, is_lone_command, now };
         let verdict = case.verdict(cause);
-        let (container, Verdict { exit_status, diagnostics }) = (self.name.clone(), verdict.clone());
+        let (container, Verdict { exit_status, diagnostics }) =
+            (self.name.clone(), verdict.clone());
         state.verdict = Some(verdict.clone());
         if self.config.mode == MemoryMode::Observe {
             let event = EnforcementEvent::WouldHaveKilled { container, exit_status, diagnostics };

@@ -18,8 +18,14 @@ pub(super) enum Cause<'a> {
     OverGrant,
     /// The kernel got there first.
     KernelAtGrant,
-    OverAddressSpace { limit_bytes: u64 },
-    Evicted { used_bytes: u64, limit_bytes: u64, ranking: &'a [Ranked] },
+    OverAddressSpace {
+        limit_bytes: u64,
+    },
+    Evicted {
+        used_bytes: u64,
+        limit_bytes: u64,
+        ranking: &'a [Ranked],
+    },
     /// The kernel killed in it when the node or the machine ran out.
     KernelAbove,
 }
@@ -192,7 +198,8 @@ mod tests {
     const MB: u64 = 1 << 20;
 
     fn verdict(cause: Cause<'_>) -> Verdict {
-        let grant = Grant { name: "c1".into(), memory_bytes: 1024 * MB, vcores: 1, role: Role::Task };
+        let grant =
+            Grant { name: "c1".into(), memory_bytes: 1024 * MB, vcores: 1, role: Role::Task };
         let start = Instant::now();
         let now = start + Duration::from_secs(2);
         let mut history = History::new(start);
@@ -202,7 +209,8 @@ mod tests {
         (reading.memory.shared_bytes, reading.memory.cache_bytes) = (1024 * MB, 3 * MB);
         reading.address_space.total_bytes = 2 << 40;
         history.record(&reading, grant.memory_bytes, now);
-        let java = ProcessSize { pid: 7, name: "java".into(), used_bytes: 500 * MB, virtual_bytes: 0 };
+        let java =
+            ProcessSize { pid: 7, name: "java".into(), used_bytes: 500 * MB, virtual_bytes: 0 };
         history.list(vec![java]);
         Case { grant: &grant, history: &history, is_lone_command: false, now }.verdict(cause)
     }

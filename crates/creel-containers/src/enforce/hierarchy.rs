@@ -49,7 +49,8 @@ impl Hierarchy {
         if self.node.child("containers").child_names().is_ok_and(|names| names.is_empty()) {
             let started = Instant::now();
             let is_busy = |error: io::Error| error.kind() == io::ErrorKind::ResourceBusy;
-            while self.node.remove().is_err_and(is_busy) && started.elapsed() < SUPERVISOR_PATIENCE {
+            while self.node.remove().is_err_and(is_busy) && started.elapsed() < SUPERVISOR_PATIENCE
+            {
                 thread::sleep(Duration::from_millis(5));
             }
         }
@@ -89,7 +90,8 @@ fn open_parent(choice: &Cgroups) -> io::Result<(Parent, Vec<String>)> {
     if matches!(choice, Cgroups::Beneath(_)) {
         return Err(io::Error::other(format!("{}: {first}", keys::CGROUPS_PARENT.key())));
     }
-    let lost: Vec<_> = parent.gaps.iter().map(|Gap { controller, .. }| consequence(*controller)).collect();
+    let lost: Vec<_> =
+        parent.gaps.iter().map(|Gap { controller, .. }| consequence(*controller)).collect();
     let unenforced = format!("{}: {first}", lost.join(", and "));
     Ok((parent, vec![unenforced]))
 }

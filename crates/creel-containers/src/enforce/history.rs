@@ -60,7 +60,8 @@ impl History {
 
         let (since, before) = *self.rate_base.get_or_insert((now, usage.cpu_seconds));
         if now.duration_since(since) >= RATE_SPAN {
-            usage.cpu_cores = (usage.cpu_seconds - before) / now.duration_since(since).as_secs_f64();
+            usage.cpu_cores =
+                (usage.cpu_seconds - before) / now.duration_since(since).as_secs_f64();
             self.rate_base = Some((now, usage.cpu_seconds));
         }
 

@@ -72,8 +72,13 @@ mod tests {
     use super::*;
 
     const GB: u64 = 1 << 30;
-    const SHARED: CpuPolicy =
-        CpuPolicy { cpus: 48.0, percent: 85, node_vcores: 48, strict: false, cores_per_vcore: None };
+    const SHARED: CpuPolicy = CpuPolicy {
+        cpus: 48.0,
+        percent: 85,
+        node_vcores: 48,
+        strict: false,
+        cores_per_vcore: None,
+    };
 
     #[test]
     fn by_default_only_the_node_is_capped() {

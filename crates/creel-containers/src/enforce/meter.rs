@@ -56,7 +56,8 @@ pub(super) fn largest(processes: &[ProcessId], by_address_space: bool) -> Vec<Pr
         Some(ProcessSize { pid, name, used_bytes, virtual_bytes })
     };
     let mut sizes: Vec<_> = processes.iter().filter_map(size).collect();
-    sizes.sort_by_key(|it| Reverse(if by_address_space { it.virtual_bytes } else { it.used_bytes }));
+    sizes
+        .sort_by_key(|it| Reverse(if by_address_space { it.virtual_bytes } else { it.used_bytes }));
     sizes.truncate(MAX_LISTED_PROCESSES);
     sizes
 }
@@ -162,12 +163,15 @@ impl Meter {
             memory.shared_bytes = memory.shared_bytes.saturating_sub(overlap.shared_bytes);
             return;
         }
-        let exact = |pid| ProcessMemory::proportional(pid).or_else(|_| ProcessMemory::resident(pid));
+        let exact =
+            |pid| ProcessMemory::proportional(pid).or_else(|_| ProcessMemory::resident(pid));
         (reading.memory, reading.physical) = add_up(members, exact);
         self.overlap = Some(Overlap {
             at: now,
             resident_bytes,
-            anonymous_bytes: resident.anonymous_bytes.saturating_sub(reading.memory.anonymous_bytes),
+            anonymous_bytes: resident
+                .anonymous_bytes
+                .saturating_sub(reading.memory.anonymous_bytes),
             shared_bytes: resident.shared_bytes.saturating_sub(reading.memory.shared_bytes),
         });
     }
@@ -196,7 +200,8 @@ mod tests {
 
     #[test]
     fn young_processes_count_only_above_twice_the_limit() {
-        let exceeds = |total_bytes, settled_bytes| Amount { total_bytes, settled_bytes }.exceeds(100);
+        let exceeds =
+            |total_bytes, settled_bytes| Amount { total_bytes, settled_bytes }.exceeds(100);
         assert!(!exceeds(200, 100));
         assert!(exceeds(201, 0));
         assert!(exceeds(101, 101));

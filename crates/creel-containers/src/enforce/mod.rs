@@ -96,7 +96,10 @@ impl Enforcer {
     pub fn enclose(&self, grant: Grant) -> io::Result<Enclosure> {
         let Shared { config, hierarchy, events, .. } = &*self.0;
         let cgroup = hierarchy.containers.child(&grant.name);
-        Enclosure::create(self.clone(), Container::new(grant, cgroup, config.clone(), events.clone()))
+        Enclosure::create(
+            self.clone(),
+            Container::new(grant, cgroup, config.clone(), events.clone()),
+        )
     }
 
     /// Clears away the node's cgroups that have no [`Enclosure`]. Call it after recovery.
@@ -166,7 +169,8 @@ impl Shared {
                 let gauge = self.hierarchy.containers.memory_gauge()?;
                 io::Result::Ok(NodeTotal { limit_bytes: node.memory.limit_bytes, gauge })
             });
-            let monitor = Monitor::new(self.roster.clone(), self.config.interval, total.transpose()?);
+            let monitor =
+                Monitor::new(self.roster.clone(), self.config.interval, total.transpose()?);
             let builder = thread::Builder::new().name("creel-monitor".into());
             *thread = Some(builder.spawn(|| monitor.run())?);
         }

@@ -50,7 +50,12 @@ impl Roster {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         // Edge-triggered, so that it never has to be read.
-        epoll::add(&epoll, &doorbell, EventData::new_u64(DOORBELL), EventFlags::IN | EventFlags::ET)?;
+        epoll::add(
+            &epoll,
+            &doorbell,
+            EventData::new_u64(DOORBELL),
+            EventFlags::IN | EventFlags::ET,
+        )?;
         Ok(Self { epoll, doorbell, is_closed: AtomicBool::new(false), entries: Mutex::default() })
     }
 

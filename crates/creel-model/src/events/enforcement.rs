@@ -31,13 +31,32 @@ impl fmt::Display for MemoryMode {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum EnforcementEvent {
-    NodeLimits { cpus: f64, percent: u32, cores: f64, memory: ByteSize, mode: MemoryMode },
+    NodeLimits {
+        cpus: f64,
+        percent: u32,
+        cores: f64,
+        memory: ByteSize,
+        mode: MemoryMode,
+    },
     /// `None` stands for weights alone.
-    CpuCapsChanged { cores_per_vcore: Option<f64> },
-    Killed { container: String, exit_status: ExitStatus, diagnostics: String },
+    CpuCapsChanged {
+        cores_per_vcore: Option<f64>,
+    },
+    Killed {
+        container: String,
+        exit_status: ExitStatus,
+        diagnostics: String,
+    },
     /// In observe mode. Recorded once for a container.
-    WouldHaveKilled { container: String, exit_status: ExitStatus, diagnostics: String },
-    Trouble { container: String, problem: String },
+    WouldHaveKilled {
+        container: String,
+        exit_status: ExitStatus,
+        diagnostics: String,
+    },
+    Trouble {
+        container: String,
+        problem: String,
+    },
 }
 
 impl fmt::Display for EnforcementEvent {
