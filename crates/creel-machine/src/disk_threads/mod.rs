@@ -1,5 +1,7 @@
 //! Threads that belong to one disk, so that a disk that hangs blocks nothing but its own work.
 
+mod pool;
+
 use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::oneshot;
+
+pub use self::pool::DiskPool;
 
 const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(30);
 

@@ -1,0 +1,49 @@
+//! One set of threads per device, whichever service reads or writes there.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::DiskThreads;
+
+#[derive(Clone)]
+pub struct DiskPool {
+    by_device: Arc<Mutex<HashMap<u64, DiskThreads>>>,
+    threads_per_disk: usize,
+}
+
+impl DiskPool {
+    pub fn new(threads_per_disk: usize) -> Self {
+        Self { by_device: Arc::default(), threads_per_disk }
+    }
+
+    /// The threads of the device that holds `folder`, or will once it is created. This touches the
+    /// disk, so ask at start-up.
+    pub fn threads_for(&self, folder: &Path) -> DiskThreads {
+        let device =
+            folder.ancestors().find_map(|path| path.metadata().ok()).map_or(0, |m| m.dev());
+        let mut by_device = self.by_device.lock();
+        let name = format!("disk-{}", by_device.len());
+        by_device
+            .entry(device)
+            .or_insert_with(|| DiskThreads::new(name, self.threads_per_disk))
+            .clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folders_share_threads_only_on_one_device() {
+        let pool = DiskPool::new(1);
+        let [proc, not_yet_made, root] =
+            ["/proc", "/proc/not/yet", "/"].map(|folder| pool.threads_for(Path::new(folder)).0);
+        assert!(Arc::ptr_eq(&proc, &not_yet_made));
+        assert!(!Arc::ptr_eq(&proc, &root));
+    }
+}
