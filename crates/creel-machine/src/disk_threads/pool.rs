@@ -20,11 +20,16 @@ impl DiskPool {
         Self { by_device: Arc::default(), threads_per_disk }
     }
 
+    /// Makes `threads` those of the device that holds `folder`, unless it has some already.
+    pub fn adopt(&self, folder: &Path, threads: DiskThreads) {
+        let device = device_of(folder);
+        self.by_device.lock().entry(device).or_insert(threads);
+    }
+
     /// The threads of the device that holds `folder`, or will once it is created. This touches the
     /// disk, so ask at start-up.
     pub fn threads_for(&self, folder: &Path) -> DiskThreads {
-        let device =
-            folder.ancestors().find_map(|path| path.metadata().ok()).map_or(0, |m| m.dev());
+        let device = device_of(folder);
         let mut by_device = self.by_device.lock();
         let name = format!("disk-{}", by_device.len());
         by_device
@@ -32,6 +37,10 @@ impl DiskPool {
             .or_insert_with(|| DiskThreads::new(name, self.threads_per_disk))
             .clone()
     }
+}
+
+fn device_of(folder: &Path) -> u64 {
+    folder.ancestors().find_map(|path| path.metadata().ok()).map_or(0, |metadata| metadata.dev())
 }
 
 #[cfg(test)]

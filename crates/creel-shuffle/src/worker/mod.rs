@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use creel_machine::disk_threads::DiskPool;
 use creel_machine::ledger::{Ledger, LedgerUsage};
 use creel_model::Events;
 use creel_wire::celeborn::control::WorkerAddress;
@@ -162,6 +163,13 @@ impl ShuffleWorker {
     /// Registration, decommission and leaving go through the link to the master.
     pub fn link(&self) -> &WorkerLink {
         &self.link
+    }
+
+    /// Makes other readers of the worker's disks queue with its own.
+    pub fn share_read_threads(&self, pool: &DiskPool) {
+        for disk in &self.shared.store.disks {
+            pool.adopt(&disk.config.path, disk.reads.clone());
+        }
     }
 
     pub fn status(&self) -> WorkerStatus {

@@ -1,0 +1,95 @@
+//! Which services a node runs, and their settings.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use creel_model::settings::keys::containers::{AUX_SERVICES, LOCAL_DIRS};
+use creel_model::settings::keys::node_local as keys;
+use creel_model::{ByteSize, SettingError, Settings};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Spark,
+    MapReduce,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServiceConfig {
+    /// What applications ask for, such as `spark3_shuffle`.
+    pub name: String,
+    pub engine: Engine,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeLocalConfig {
+    pub services: Vec<ServiceConfig>,
+    /// The folders beneath which applications keep their files.
+    pub local_folders: Vec<PathBuf>,
+    /// If set, only this user's processes on this machine are served.
+    pub owner_uid: Option<u32>,
+    pub(super) always_authenticate: bool,
+    pub(super) always_keep_alive: bool,
+    pub(super) keep_alive_time: Duration,
+    pub(super) index_cache: ByteSize,
+}
+
+impl NodeLocalConfig {
+    pub fn from_settings(settings: &Settings) -> Result<Self, SettingError> {
+        let names = settings.get(&AUX_SERVICES)?.into_iter();
+        Ok(Self {
+            services: names.map(|name| service(settings, name)).collect::<Result<_, _>>()?,
+            local_folders: settings.get(&LOCAL_DIRS)?,
+            owner_uid: None,
+            always_authenticate: settings.get(&keys::SPARK_AUTHENTICATE)?,
+            always_keep_alive: settings.get(&keys::MAPREDUCE_KEEP_ALIVE)?,
+            keep_alive_time: settings.get(&keys::MAPREDUCE_KEEP_ALIVE_TIME)?.0,
+            index_cache: ByteSize::mb(settings.get(&keys::MAPREDUCE_INDEX_CACHE)?.0),
+        })
+    }
+}
+
+fn service(settings: &Settings, name: String) -> Result<ServiceConfig, SettingError> {
+    let class = settings.get_for(&keys::SERVICE_CLASS, &name)?;
+    let (engine, usual_port) = match class.as_deref() {
+        Some(class) if class.ends_with(".YarnShuffleService") => (Engine::Spark, keys::SPARK_PORT),
+        None if name.starts_with("spark") => (Engine::Spark, keys::SPARK_PORT),
+        Some("org.apache.hadoop.mapred.ShuffleHandler") => {
+            (Engine::MapReduce, keys::MAPREDUCE_PORT)
+        }
+        None if name == "mapreduce_shuffle" => (Engine::MapReduce, keys::MAPREDUCE_PORT),
+        _ => {
+            let problem = format!(
+                "creel cannot run {name}: it has Spark's and MapReduce's shuffle services, and no \
+                 Java plug-ins"
+            );
+            return Err(settings.invalid(&AUX_SERVICES, problem));
+        }
+    };
+    let port = settings.get_for(&keys::SERVICE_PORT, &name)?.unwrap_or(settings.get(&usual_port)?);
+    Ok(ServiceConfig { name, engine, port })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn services_are_known_by_class_or_by_name() {
+        let settings = Settings::default()
+            .with("yarn.nodemanager.local-dirs", "/data")
+            .with("yarn.nodemanager.aux-services", "mapreduce_shuffle,spark3_shuffle,ess")
+            .with("yarn.nodemanager.aux-services.ess.class", "org.apache.spark.YarnShuffleService")
+            .with("creel.aux-services.ess.port", 7447);
+        let services = NodeLocalConfig::from_settings(&settings).unwrap().services;
+        let found: Vec<_> = services.iter().map(|service| (service.engine, service.port)).collect();
+        assert_eq!(
+            found,
+            [(Engine::MapReduce, 13562), (Engine::Spark, 7337), (Engine::Spark, 7447)]
+        );
+
+        let tez = settings.with("yarn.nodemanager.aux-services", "tez_shuffle");
+        let error = NodeLocalConfig::from_settings(&tez).unwrap_err();
+        assert!(error.to_string().contains("cannot run tez_shuffle"), "{error}");
+    }
+}

@@ -1,0 +1,110 @@
+//! The little HTTP that reducers speak. A web framework would keep the socket from `sendfile`.
+
+use std::io;
+use std::time::Duration;
+
+use creel_wire::mapreduce::PROTOCOL_HEADERS;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+
+use crate::node_local::connection::malformed;
+use crate::node_local::transfer::within_stall_time;
+
+const MAX_HEAD_BYTES: u64 = 32 << 10;
+const MAX_HEADERS: usize = 64;
+
+/// A `GET` request.
+pub struct Head {
+    pub target: String,
+    headers: Vec<(String, String)>,
+}
+
+impl Head {
+    /// `None` if the peer hangs up, or begins no request within `patience`.
+    pub async fn read(
+        input: &mut (impl AsyncBufRead + Unpin),
+        patience: Duration,
+    ) -> io::Result<Option<Self>> {
+        let Ok(arrived) = tokio::time::timeout(patience, input.fill_buf()).await else {
+            return Ok(None);
+        };
+        if arrived?.is_empty() {
+            return Ok(None);
+        }
+        let (mut input, mut bytes) = (input.take(MAX_HEAD_BYTES), Vec::new());
+        within_stall_time(async {
+            while !bytes.ends_with(b"\r\n\r\n") {
+                if input.read_until(b'\n', &mut bytes).await? == 0 {
+                    return Err(malformed("the request is cut short, or too long"));
+                }
+            }
+            Ok(())
+        })
+        .await?;
+        Self::parse(&bytes).map(Some)
+    }
+
+    fn parse(bytes: &[u8]) -> io::Result<Self> {
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        request.parse(bytes).map_err(malformed)?;
+        let (Some("GET"), Some(target)) = (request.method, request.path) else {
+            return Err(malformed("the request is not a GET"));
+        };
+        let headers = request.headers.iter();
+        let headers = headers.map(|h| (h.name.into(), String::from_utf8_lossy(h.value).into()));
+        Ok(Self { target: target.into(), headers: headers.collect() })
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let found = self.headers.iter().find(|(given, _)| given.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| value.as_str())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Status {
+    Ok,
+    BadRequest,
+    Unauthorized,
+    ServerError,
+}
+
+pub struct Refusal {
+    status: Status,
+    pub reason: String,
+}
+
+impl Refusal {
+    pub fn new(status: Status, reason: impl ToString) -> Self {
+        Self { status, reason: reason.to_string() }
+    }
+
+    pub fn response(&self) -> Vec<u8> {
+        let plain = [("Content-Type", "text/plain; charset=UTF-8")];
+        [head(self.status, self.reason.len() as u64, None, &plain), self.reason.clone().into()]
+            .concat()
+    }
+}
+
+pub fn head(
+    status: Status,
+    length: u64,
+    keep_alive: Option<Duration>,
+    more: &[(&str, &str)],
+) -> Vec<u8> {
+    let status = match status {
+        Status::Ok => "200 OK",
+        Status::BadRequest => "400 Bad Request",
+        Status::Unauthorized => "401 Unauthorized",
+        Status::ServerError => "500 Internal Server Error",
+    };
+    let connection = keep_alive.map_or("close".to_owned(), |time| {
+        format!("keep-alive\r\nKeep-Alive: timeout={}", time.as_secs())
+    });
+    let headers = PROTOCOL_HEADERS.iter().chain(more);
+    let headers: String = headers.map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    format!(
+        "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: {connection}\r\n{headers}\r\n"
+    )
+    .into_bytes()
+}

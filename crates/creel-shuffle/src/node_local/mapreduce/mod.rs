@@ -1,0 +1,165 @@
+//! MapReduce's shuffle service. It stores nothing: a restarted node is told each job's key again.
+
+mod http;
+mod outputs;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_machine::ledger::Ledger;
+use creel_model::ApplicationId;
+use creel_model::auxiliary::{Application, AuxiliaryService, BadData};
+use creel_wire::mapreduce::{
+    Fetch, JobKey, PROTOCOL_HEADERS, REPLY_HASH_HEADER, REQUEST_HASH_HEADER, Segment,
+};
+use parking_lot::Mutex;
+
+use self::http::{Head, Refusal, Status};
+use self::outputs::Outputs;
+use super::NodeLocalConfig;
+use super::connection::{Connection, Protocol, Traffic};
+use super::job_files::{Disks, JobPath};
+
+/// For the first request on a connection.
+const OPENING_TIME: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+struct Job {
+    key: JobKey,
+    folders: Vec<JobPath>,
+}
+
+pub struct MapReduceShuffle {
+    pub traffic: Mutex<Traffic>,
+    jobs: Mutex<HashMap<ApplicationId, Job>>,
+    disks: Arc<Disks>,
+    outputs: Outputs,
+    always_keep_alive: bool,
+    keep_alive_time: Duration,
+}
+
+/// All that is to be sent for one request.
+struct Delivery {
+    reply_hash: String,
+    keep_alive: bool,
+    /// Each map's header, its data file and the reducer's part of that.
+    parts: Vec<(Vec<u8>, JobPath, Segment)>,
+}
+
+impl MapReduceShuffle {
+    pub fn new(config: &NodeLocalConfig, disks: Arc<Disks>, ledger: &Ledger) -> Self {
+        Self {
+            traffic: Mutex::default(),
+            jobs: Mutex::default(),
+            disks,
+            outputs: Outputs::new(config.index_cache.as_usize(), ledger.account()),
+            always_keep_alive: config.always_keep_alive,
+            keep_alive_time: config.keep_alive_time,
+        }
+    }
+
+    async fn prepare(&self, request: &Head, port: u16) -> Result<Delivery, Refusal> {
+        if PROTOCOL_HEADERS.iter().any(|&(name, value)| request.header(name) != Some(value)) {
+            return Err(Refusal::new(Status::BadRequest, "incompatible shuffle request version"));
+        }
+        let Fetch { job: id, partition, maps, keep_alive } = Fetch::parse(&request.target)
+            .map_err(|error| Refusal::new(Status::BadRequest, error))?;
+        let hash = request.header(REQUEST_HASH_HEADER).unwrap_or_default();
+        let job = self.jobs.lock().get(&id).cloned();
+        let job = job
+            .ok_or_else(|| Refusal::new(Status::Unauthorized, format!("{id} is not known here")))?;
+        if !job.key.signed(&format!("{port}{}", request.target), hash) {
+            return Err(Refusal::new(
+                Status::Unauthorized,
+                format!("the hash is not that of {id}"),
+            ));
+        }
+        let mut parts = Vec::new();
+        for map in maps {
+            let found = self.outputs.find(id, &job.folders, &map).await;
+            let output = found.map_err(|error| Refusal::new(Status::ServerError, error))?;
+            let segment = output.index.segment(partition).ok_or_else(|| {
+                Refusal::new(Status::ServerError, format!("{map} has no partition {partition}"))
+            })?;
+            parts.push((segment.header(&map, partition), output.data.clone(), segment));
+        }
+        let keep_alive = keep_alive || self.always_keep_alive;
+        Ok(Delivery { reply_hash: job.key.sign(hash), keep_alive, parts })
+    }
+
+    async fn deliver(&self, delivery: Delivery, connection: &Connection) -> io::Result<()> {
+        let Delivery { reply_hash, keep_alive, parts } = delivery;
+        let sizes =
+            parts.iter().flat_map(|(header, _, part)| [header.len() as u64, part.stored_bytes]);
+        let length = sizes.fold(0, u64::saturating_add);
+        let keep_alive = keep_alive.then_some(self.keep_alive_time);
+        let mut head =
+            http::head(Status::Ok, length, keep_alive, &[(REPLY_HASH_HEADER, &reply_hash)]);
+        for (header, data, segment) in parts {
+            let slice = data.slice(Some((segment.offset, segment.stored_bytes))).await;
+            head.extend(header);
+            // On a failure the reducer still learns which map to blame.
+            let slice = match slice {
+                Ok(slice) => slice,
+                Err(error) => return connection.output.send(head).await.and(Err(error)),
+            };
+            connection.send_block(std::mem::take(&mut head), slice, &self.traffic).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Protocol for MapReduceShuffle {
+    const NAME: &'static str = "MapReduce's shuffle service";
+
+    fn traffic(&self) -> &Mutex<Traffic> {
+        &self.traffic
+    }
+
+    async fn converse(&self, mut connection: Connection) -> io::Result<()> {
+        let port = connection.input.get_ref().local_addr()?.port();
+        let mut patience = OPENING_TIME;
+        while let Some(request) = Head::read(&mut connection.input, patience).await? {
+            let delivery = match self.prepare(&request, port).await {
+                Ok(delivery) => delivery,
+                Err(refusal) => {
+                    self.traffic.lock().refused_requests += 1;
+                    connection.output.send(refusal.response()).await?;
+                    return Err(io::Error::other(refusal.reason));
+                }
+            };
+            let keep_alive = delivery.keep_alive;
+            self.deliver(delivery, &connection).await?;
+            if !keep_alive {
+                break;
+            }
+            patience = self.keep_alive_time;
+        }
+        Ok(())
+    }
+}
+
+/// The service under one of its names.
+pub struct OnPort(pub Arc<MapReduceShuffle>, pub u16);
+
+impl AuxiliaryService for OnPort {
+    fn metadata(&self) -> Vec<u8> {
+        i32::from(self.1).to_be_bytes().into()
+    }
+
+    fn start_application(&self, application: &Application, data: &[u8]) -> Result<(), BadData> {
+        let key = JobKey::from_service_data(data)
+            .map_err(|error| BadData(format!("the job's shuffle token is unreadable: {error}")))?;
+        let mut jobs = self.0.jobs.lock();
+        let mut folders = jobs.remove(&application.id).map(|job| job.folders).unwrap_or_default();
+        self.0.disks.add_folders(&mut folders, &application.folders);
+        jobs.insert(application.id, Job { key, folders });
+        Ok(())
+    }
+
+    fn stop_application(&self, application: ApplicationId) {
+        self.0.jobs.lock().remove(&application);
+    }
+}

@@ -1,0 +1,189 @@
+//! Where each executor keeps its blocks, in memory and in one small file per executor.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use creel_linux::files::{self, Durability};
+use creel_machine::disk_threads::DiskThreads;
+use creel_model::ApplicationId;
+use creel_model::auxiliary::Application;
+use creel_model::stored::Format;
+use creel_wire::spark::{ExecutorFolders, place};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::Refusal;
+use crate::node_local::job_files::{Disks, JobPath};
+
+const FORMAT: Format = Format::new(b"CRSX", 1);
+/// An executor gives up on its registration after five seconds, so a slow disk is not waited out.
+const STORE_TIME: Duration = Duration::from_secs(1);
+const MAX_EXECUTORS_PER_APPLICATION: usize = 20_000;
+const MAX_FOLDERS: usize = 256;
+const MAX_FOLDER_BYTES: usize = 1024;
+const MAX_ID_BYTES: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    id: String,
+    folders: Vec<String>,
+    subfolders: u32,
+}
+
+pub struct Executor {
+    /// As the executor spelled them.
+    pub folder_names: Vec<String>,
+    folders: Vec<JobPath>,
+    subfolders: u32,
+}
+
+impl Executor {
+    pub fn file(&self, name: &str) -> JobPath {
+        let (folder, path) = place(name, self.folders.len(), self.subfolders);
+        self.folders[folder].join(path)
+    }
+}
+
+#[derive(Default)]
+struct Job {
+    folders: Vec<JobPath>,
+    secret: Option<String>,
+    executors: HashMap<String, Arc<Executor>>,
+}
+
+pub struct Registry {
+    jobs: Mutex<HashMap<ApplicationId, Job>>,
+    disks: Arc<Disks>,
+    store: PathBuf,
+    /// One thread, so that an application's files are removed after the last is written.
+    writer: DiskThreads,
+}
+
+impl Registry {
+    pub fn new(disks: Arc<Disks>, store: PathBuf) -> Self {
+        Self { jobs: Mutex::default(), disks, store, writer: DiskThreads::new("spark-state", 1) }
+    }
+
+    pub fn start_application(&self, application: &Application, secret: Option<String>) {
+        let mut jobs = self.jobs.lock();
+        let job = jobs.entry(application.id).or_default();
+        self.disks.add_folders(&mut job.folders, &application.folders);
+        job.secret = secret;
+    }
+
+    pub fn stop_application(&self, id: ApplicationId) {
+        if self.jobs.lock().remove(&id).is_some() {
+            self.discard(self.store.join(id.to_string()));
+        }
+    }
+
+    fn discard(&self, stored: PathBuf) {
+        self.writer.spawn(move || {
+            if let Err(error) = files::remove_tree(&stored) {
+                tracing::warn!("Cannot remove the records of an ended application: {error}");
+            }
+        });
+    }
+
+    /// The application of that name, and its secret.
+    pub(super) fn job(&self, name: &str) -> Result<(ApplicationId, Option<String>), Refusal> {
+        let found =
+            name.parse().ok().and_then(|id| Some((id, self.jobs.lock().get(&id)?.secret.clone())));
+        found.ok_or_else(|| Refusal::UnknownApplication(name.to_owned()))
+    }
+
+    pub(super) fn executor(&self, job: ApplicationId, id: &str) -> Result<Arc<Executor>, Refusal> {
+        let found = self.jobs.lock().get(&job).and_then(|job| job.executors.get(id).cloned());
+        found.ok_or_else(|| Refusal::UnknownExecutor(job, id.to_owned()))
+    }
+
+    pub fn executor_count(&self) -> usize {
+        self.jobs.lock().values().map(|job| job.executors.len()).sum()
+    }
+
+    pub(super) async fn register(
+        &self,
+        job: ApplicationId,
+        id: String,
+        ExecutorFolders { folders, subfolders }: ExecutorFolders,
+    ) -> Result<(), Refusal> {
+        let record = Record { id, folders, subfolders };
+        let (stored, waiting) = oneshot::channel();
+        {
+            // The write is queued under the lock, and so before any removal.
+            let mut jobs = self.jobs.lock();
+            let unknown = || Refusal::UnknownApplication(job.to_string());
+            jobs.get_mut(&job).ok_or_else(unknown)?.admit(&record)?;
+            let folder = self.store.join(job.to_string());
+            self.writer.spawn(move || {
+                if let Err(error) = write(&folder, &record) {
+                    let id = &record.id;
+                    tracing::warn!("A restart would forget executor {id} of {job}: {error}");
+                }
+                let _ = stored.send(());
+            });
+        }
+        let _ = tokio::time::timeout(STORE_TIME, waiting).await;
+        Ok(())
+    }
+
+    /// Takes back the executors of the applications that have been started again, and discards
+    /// the rest.
+    pub fn recover(&self) {
+        for folder in entries(&self.store) {
+            let name = folder.file_name().and_then(|name| name.to_str());
+            let mut jobs = self.jobs.lock();
+            let Some(job) = name.and_then(|name| jobs.get_mut(&name.parse().ok()?)) else {
+                self.discard(folder);
+                continue;
+            };
+            for file in entries(&folder) {
+                if let Err(error) = read(&file).and_then(|record| job.admit(&record)) {
+                    tracing::warn!("Cannot recover the executor in {}: {error}", file.display());
+                }
+            }
+        }
+    }
+}
+
+impl Job {
+    fn admit(&mut self, Record { id, folders: names, subfolders }: &Record) -> Result<(), Refusal> {
+        let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        if !is_plain || !(1..=MAX_ID_BYTES).contains(&id.len()) {
+            return Err(Refusal::Invalid("an executor's id is a short word or number"));
+        }
+        if !(1..=MAX_FOLDERS).contains(&names.len()) || *subfolders == 0 {
+            return Err(Refusal::Invalid("the executor has no folders, or too many"));
+        }
+        if self.executors.len() >= MAX_EXECUTORS_PER_APPLICATION {
+            return Err(Refusal::Invalid("the application has too many executors on this node"));
+        }
+        let locate = |name: &String| {
+            let found = self.folders.iter().find_map(|own| own.locate(Path::new(name)));
+            let found = found.filter(|_| name.len() <= MAX_FOLDER_BYTES);
+            found.ok_or_else(|| Refusal::ForeignFolder(name.clone()))
+        };
+        let folders = names.iter().map(locate).collect::<Result<_, _>>()?;
+        let executor = Executor { folder_names: names.clone(), folders, subfolders: *subfolders };
+        self.executors.insert(id.clone(), Arc::new(executor));
+        Ok(())
+    }
+}
+
+/// Not synced: the blocks are not either, and a reboot ends the application's containers.
+fn write(folder: &Path, record: &Record) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    files::replace(&folder.join(&record.id), &FORMAT.seal_json(record), Durability::Unsynced)
+}
+
+fn read(file: &Path) -> Result<Record, Refusal> {
+    Ok(FORMAT.open_json(&fs::read(file)?).map_err(io::Error::other)?)
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}

@@ -1,0 +1,193 @@
+//! One client's connection. Requests are answered in order, so a slow reader slows only itself.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_wire::spark::{
+    self, Answer, Block, Call, ChunkId, CorruptionCause, FRAME_LENGTH_BYTES, Fetch, Request,
+    Response, frame_length,
+};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::gate::Gate;
+use super::registry::Executor;
+use super::{MAX_OPEN_BLOCKS, Refusal, SparkShuffle, blocks};
+use crate::node_local::connection::{Connection, malformed};
+use crate::node_local::transfer::{Slice, within_stall_time};
+
+const MAX_FRAME_BYTES: usize = 4 << 20;
+/// Frames up to this size never wait for the ledger, so executors register even when it is full.
+const UNBUDGETED_FRAME_BYTES: usize = 16 << 10;
+const MAX_OPEN_BLOCKS_PER_CONNECTION: usize = MAX_OPEN_BLOCKS / 8;
+/// Longer than clients keep an idle connection, so that they are the ones to close it.
+const IDLE_TIME: Duration = Duration::from_secs(3600);
+const NO_MERGING: Refusal = Refusal::Unsupported("merge pushed blocks");
+
+struct Stream {
+    executor: Arc<Executor>,
+    blocks: Vec<Block>,
+    _counted: OwnedSemaphorePermit,
+}
+
+pub struct Session<'a> {
+    service: &'a SparkShuffle,
+    connection: Connection,
+    gate: Gate,
+    streams: HashMap<i64, Stream>,
+    last_stream: i64,
+    open_blocks: usize,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(service: &'a SparkShuffle, connection: Connection) -> Self {
+        let (gate, streams) = Default::default();
+        Self { service, connection, gate, streams, last_stream: 0, open_blocks: 0 }
+    }
+
+    pub async fn run(mut self) -> io::Result<()> {
+        while let Some(length) = self.next_frame_length().await? {
+            let lease = match length > UNBUDGETED_FRAME_BYTES {
+                true => Some(self.service.memory.reserve(length).await),
+                false => None,
+            };
+            let mut frame = vec![0; length];
+            within_stall_time(self.connection.input.read_exact(&mut frame)).await?;
+            match Request::decode(&frame).map_err(malformed)? {
+                Request::Chunk(id) => self.send_chunk(id).await?,
+                Request::Call { id, body } => {
+                    let call = Call::decode(body);
+                    drop((frame, lease));
+                    let answer = async { self.call(call?).await }.await;
+                    self.reply(id, answer).await?;
+                }
+                Request::Merge { id, trailing_bytes } => {
+                    let mut block = (&mut self.connection.input).take(trailing_bytes);
+                    within_stall_time(tokio::io::copy(&mut block, &mut tokio::io::sink())).await?;
+                    self.reply(id, Err(NO_MERGING)).await?;
+                }
+                Request::Notice => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` once the client has gone or fallen silent between requests.
+    async fn next_frame_length(&mut self) -> io::Result<Option<usize>> {
+        let input = &mut self.connection.input;
+        let Ok(arrived) = tokio::time::timeout(IDLE_TIME, input.fill_buf()).await else {
+            return Ok(None);
+        };
+        if arrived?.is_empty() {
+            return Ok(None);
+        }
+        let mut prefix = [0; FRAME_LENGTH_BYTES];
+        within_stall_time(input.read_exact(&mut prefix)).await?;
+        frame_length(prefix, MAX_FRAME_BYTES).map(Some).map_err(malformed)
+    }
+
+    async fn reply(&self, id: i64, answer: Result<Answer, Refusal>) -> io::Result<()> {
+        let response = match answer {
+            Ok(answer) => Response::Answer { id, body: &answer.encode() }.encode(),
+            Err(refusal) => Response::CallFailure { id, reason: &self.refuse(&refusal) }.encode(),
+        };
+        self.connection.output.send(response).await
+    }
+
+    fn refuse(&self, refusal: &Refusal) -> String {
+        self.service.traffic.lock().refused_requests += 1;
+        match refusal {
+            // A job with push-based shuffle meets this for every block, and carries on.
+            Refusal::Unsupported(_) => tracing::debug!("Refused a request from Spark: {refusal}"),
+            _ => tracing::warn!("Refused a request from Spark: {refusal}"),
+        }
+        refusal.to_string()
+    }
+
+    async fn call(&mut self, call: Call) -> Result<Answer, Refusal> {
+        let (service, registry) = (self.service, &self.service.registry);
+        Ok(match call {
+            Call::Sasl { application, token } => {
+                Answer::Sasl(self.gate.step(service, &application, &token)?)
+            }
+            Call::Register(executor, folders) => {
+                let job = self.gate.admit(service, &executor.application)?;
+                registry.register(job, executor.id, folders).await?;
+                Answer::Registered
+            }
+            Call::Fetch(fetch) => self.open_stream(fetch)?,
+            Call::Remove { executor, files } => {
+                Answer::Removed(blocks::remove(&*self.executor(&executor)?, &files).await)
+            }
+            Call::LookUpFolders { application, mut executors } => {
+                let job = self.gate.admit(service, &application)?;
+                executors.sort();
+                executors.dedup();
+                let folders = executors.into_iter().map(|id| {
+                    registry.executor(job, &id).map(|found| (id, found.folder_names.clone()))
+                });
+                Answer::Folders(folders.collect::<Result<_, _>>()?)
+            }
+            Call::Diagnose { executor, shuffle, map, partition, checksum, algorithm } => {
+                let (executor, block) =
+                    (self.executor(&executor)?, Block::partition(shuffle, map, partition));
+                let cause =
+                    blocks::diagnose(&executor, block, &algorithm, checksum, &service.memory);
+                Answer::Cause(cause.await.unwrap_or(CorruptionCause::Unknown))
+            }
+            Call::Encrypt => return Err(Refusal::Unsupported("encrypt its connections")),
+            Call::Merge => return Err(NO_MERGING),
+        })
+    }
+
+    fn executor(&self, named: &spark::Executor) -> Result<Arc<Executor>, Refusal> {
+        self.service
+            .registry
+            .executor(self.gate.admit(self.service, &named.application)?, &named.id)
+    }
+
+    fn open_stream(&mut self, Fetch { executor, blocks }: Fetch) -> Result<Answer, Refusal> {
+        let (executor, chunks) = (self.executor(&executor)?, blocks.len());
+        let count = u32::try_from(chunks).ok();
+        let _counted = count
+            .filter(|_| self.open_blocks + chunks <= MAX_OPEN_BLOCKS_PER_CONNECTION)
+            .and_then(|count| self.service.open_blocks.clone().try_acquire_many_owned(count).ok())
+            .ok_or(Refusal::Invalid("too many blocks are open and not yet fetched"))?;
+        self.last_stream += 1;
+        if chunks > 0 {
+            self.open_blocks += chunks;
+            self.streams.insert(self.last_stream, Stream { executor, blocks, _counted });
+        }
+        Ok(Answer::Opened { stream: self.last_stream, chunks })
+    }
+
+    async fn send_chunk(&mut self, id: ChunkId) -> io::Result<()> {
+        match self.open_chunk(id).await {
+            Ok(slice) => {
+                let head = Response::Chunk { id, length: slice.length }.encode();
+                self.connection.send_block(head, slice, &self.service.traffic).await
+            }
+            Err(refusal) => {
+                let failure =
+                    Response::ChunkFailure { id, reason: &self.refuse(&refusal) }.encode();
+                self.connection.output.send(failure).await
+            }
+        }
+    }
+
+    /// Clients ask for every chunk in order, so the last one closes its stream.
+    async fn open_chunk(&mut self, id: ChunkId) -> Result<Slice, Refusal> {
+        let stream =
+            self.streams.get(&id.stream).ok_or(Refusal::Invalid("no such stream is open"))?;
+        let (index, chunks) = (id.index as usize, stream.blocks.len());
+        let block = *stream.blocks.get(index).ok_or(Refusal::Invalid("the stream is shorter"))?;
+        let executor = Arc::clone(&stream.executor);
+        if index + 1 == chunks {
+            self.streams.remove(&id.stream);
+            self.open_blocks -= chunks;
+        }
+        Ok(blocks::open(&executor, block).await?)
+    }
+}

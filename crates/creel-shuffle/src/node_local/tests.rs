@@ -1,0 +1,277 @@
+//! What stock clients cannot be made to do: stall, send nonsense, or meet a busy disk on cue.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use bytes::BufMut;
+use creel_machine::ledger::MIN_CAPACITY_BYTES;
+use creel_model::Settings;
+use creel_model::auxiliary::Application;
+use creel_wire::hadoop::Token;
+use creel_wire::mapreduce::JobKey;
+use creel_wire::spark::place;
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+
+use super::*;
+
+const APPLICATION: &str = "application_1_0001";
+const CHUNK: u8 = 1;
+const CHUNK_FAILURE: u8 = 2;
+const ANSWER: u8 = 4;
+const CALL_FAILURE: u8 = 5;
+
+/// Both services on one disk with one thread.
+struct Node {
+    services: NodeLocal,
+    ports: Vec<u16>,
+    ledger: Ledger,
+    disks: DiskPool,
+}
+
+fn application_folder(root: &TempDir) -> PathBuf {
+    root.path().join("local/appcache").join(APPLICATION)
+}
+
+fn write(path: PathBuf, bytes: impl AsRef<[u8]>) -> PathBuf {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, bytes).unwrap();
+    path
+}
+
+fn write_block(root: &TempDir, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+    write(application_folder(root).join("blocks").join(place(name, 1, 64).1), bytes)
+}
+
+impl Node {
+    /// Starts, or restarts, with the application alive or not.
+    fn start(root: &TempDir, application_lives: bool) -> Self {
+        let settings = Settings::default()
+            .with("yarn.nodemanager.aux-services", "spark_shuffle,mapreduce_shuffle")
+            .with("yarn.nodemanager.local-dirs", root.path().join("local").display());
+        let (ledger, disks, mut ports) =
+            (Ledger::new(MIN_CAPACITY_BYTES), DiskPool::new(1), vec![]);
+        let listen = |_: &ServiceConfig| {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            ports.push(listener.local_addr()?.port());
+            Ok(listener)
+        };
+        let config = NodeLocalConfig::from_settings(&settings).unwrap();
+        let mut services = NodeLocal::open(config, listen, root.path(), &ledger, &disks).unwrap();
+        if application_lives {
+            let (id, folders) = (APPLICATION.parse().unwrap(), vec![application_folder(root)]);
+            let application = Application { id, user: "alice".into(), folders };
+            let mut token = Vec::new();
+            Token { password: "key".into(), ..Token::default() }.put_writable(&mut token);
+            for (name, data) in [("spark_shuffle", &[][..]), ("mapreduce_shuffle", &token)] {
+                services.services()[name].start_application(&application, data).unwrap();
+            }
+        }
+        services.serve().unwrap();
+        Self { services, ports, ledger, disks }
+    }
+
+    async fn executor(&self) -> Executor {
+        Executor(TcpStream::connect((Ipv4Addr::LOCALHOST, self.ports[0])).await.unwrap())
+    }
+
+    async fn reducer(&self) -> Reducer {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.ports[1])).await.unwrap();
+        Reducer(BufReader::new(stream), self.ports[1])
+    }
+}
+
+struct Executor(TcpStream);
+
+fn text(text: impl AsRef<[u8]>) -> Vec<u8> {
+    [&u32::try_from(text.as_ref().len()).unwrap().to_be_bytes(), text.as_ref()].concat()
+}
+
+impl Executor {
+    async fn send(&mut self, frame: &[u8]) {
+        self.0.write_u64(frame.len() as u64 + 8).await.unwrap();
+        self.0.write_all(frame).await.unwrap();
+    }
+
+    async fn receive(&mut self) -> Vec<u8> {
+        let mut frame = vec![0; usize::try_from(self.0.read_u64().await.unwrap()).unwrap() - 8];
+        self.0.read_exact(&mut frame).await.unwrap();
+        frame
+    }
+
+    /// A call about executor 1, whose next field is a list of one text.
+    async fn call(&mut self, kind: u8, item: &str, rest: &[u8]) -> Vec<u8> {
+        let body = [&[kind][..], &text(APPLICATION), &text("1"), &[0, 0, 0, 1], &text(item), rest];
+        self.send(&[&[3][..], &[0; 8], &text(body.concat())].concat()).await;
+        self.receive().await
+    }
+
+    async fn register(&mut self, root: &TempDir) -> u8 {
+        let folder = application_folder(root).join("blocks");
+        self.call(2, folder.to_str().unwrap(), &[0, 0, 0, 64, 0, 0, 0, 0]).await[0]
+    }
+
+    async fn ask_for(&mut self, block: &str) {
+        let opened = self.call(0, block, &[]).await;
+        assert_eq!(opened[0], ANSWER, "{}", String::from_utf8_lossy(&opened));
+        self.send(&[&[0], &opened[14..22], &[0; 4]].concat()).await;
+    }
+
+    /// The type of the response, and the block or the reason.
+    async fn fetch(&mut self, block: &str) -> (u8, String) {
+        self.ask_for(block).await;
+        let frame = self.receive().await;
+        (frame[0], String::from_utf8_lossy(&frame[13..]).into())
+    }
+}
+
+#[tokio::test]
+async fn an_executor_registers_while_the_disk_and_the_ledger_are_full() {
+    let root = TempDir::new().unwrap();
+    let node = Node::start(&root, true);
+    let (_release, held) = std::sync::mpsc::channel::<()>();
+    node.disks.threads_for(root.path()).spawn(move || assert!(held.recv().is_err()));
+    let account = node.ledger.account();
+    tokio::spawn(async move {
+        loop {
+            std::mem::forget(account.reserve(1024).await);
+        }
+    });
+    while node.ledger.usage().waiting == 0 {
+        tokio::task::yield_now().await;
+    }
+    assert_eq!(node.executor().await.register(&root).await, ANSWER);
+}
+
+#[tokio::test]
+async fn registrations_survive_a_restart_for_as_long_as_their_application() {
+    let root = TempDir::new().unwrap();
+    write_block(&root, "rdd_1_2", "cached");
+    let stored = root.path().join("spark-executors").join(APPLICATION);
+    let first = Node::start(&root, true);
+    first.executor().await.register(&root).await;
+    while !stored.join("1").exists() {
+        tokio::task::yield_now().await;
+    }
+    write(stored.join("2"), "a damaged record");
+
+    let second = Node::start(&root, true);
+    assert_eq!(second.executor().await.fetch("rdd_1_2").await, (CHUNK, "cached".into()));
+    assert_eq!(second.services.status().spark_executors, 1);
+
+    let third = Node::start(&root, false);
+    assert_eq!(third.executor().await.call(0, "rdd_1_2", &[]).await[0], CALL_FAILURE);
+    while stored.exists() {
+        tokio::task::yield_now().await;
+    }
+}
+
+#[tokio::test]
+async fn a_reader_that_stalls_holds_up_nobody_else() {
+    const LARGE: usize = 64 << 20;
+    let root = TempDir::new().unwrap();
+    write_block(&root, "rdd_1_1", vec![7; LARGE]);
+    write_block(&root, "rdd_1_2", "small");
+    let node = Node::start(&root, true);
+    let mut stalled = node.executor().await;
+    stalled.register(&root).await;
+    stalled.ask_for("rdd_1_1").await;
+    stalled.0.readable().await.unwrap();
+
+    assert_eq!(node.executor().await.fetch("rdd_1_2").await, (CHUNK, "small".into()));
+    assert!(stalled.receive().await[13..] == vec![7; LARGE]);
+}
+
+#[tokio::test]
+async fn a_block_that_its_files_do_not_hold_fails_alone() {
+    let root = TempDir::new().unwrap();
+    write_block(&root, "shuffle_0_0_0.index", [0u64, 4, 2, 9].map(u64::to_be_bytes).concat());
+    write_block(&root, "shuffle_0_0_0.data", "datum");
+    let link = write_block(&root, "rdd_0_0", "");
+    fs::remove_file(&link).unwrap();
+    std::os::unix::fs::symlink(write(root.path().join("secret"), "secret"), link).unwrap();
+    let node = Node::start(&root, true);
+    let mut executor = node.executor().await;
+    executor.register(&root).await;
+
+    for (block, reason) in [
+        ("shuffle_0_0_1", "its offsets fall"),
+        ("shuffle_0_0_2", "it has 5 bytes"),
+        ("shuffle_0_0_3", "no entry 4"),
+        ("shuffle_0_1_0", "shuffle_0_1_0.index"),
+        ("rdd_0_0", "rdd_0_0"),
+    ] {
+        let (kind, text) = executor.fetch(block).await;
+        assert!(kind == CHUNK_FAILURE && text.contains(reason), "{block}: {text}");
+    }
+    assert_eq!(executor.fetch("shuffle_0_0_0").await, (CHUNK, "datu".into()));
+}
+
+#[tokio::test]
+async fn a_malformed_or_oversized_frame_closes_only_its_connection() {
+    let root = TempDir::new().unwrap();
+    let node = Node::start(&root, true);
+    let mut bystander = node.executor().await;
+    for nonsense in [&[0, 0, 0, 0, 0, 0, 0, 9, 99][..], &[0x7f; 8], &[0xff; 8]] {
+        let mut vandal = node.executor().await;
+        vandal.0.write_all(nonsense).await.unwrap();
+        assert!(vandal.0.read_u8().await.is_err());
+    }
+    assert_eq!(bystander.register(&root).await, ANSWER);
+}
+
+struct Reducer(BufReader<TcpStream>, u16);
+
+impl Reducer {
+    /// The head and the body of the response.
+    async fn get(&mut self, query: &str, key: &[u8]) -> (String, Vec<u8>) {
+        let target = format!("/mapOutput?job=job_1_0001&{query}");
+        let hash = JobKey::new(key).sign(&format!("{}{target}", self.1));
+        let headers = format!("UrlHash: {hash}\r\nname: mapreduce\r\nversion: 1.0.0\r\n");
+        self.0
+            .write_all(format!("GET {target} HTTP/1.1\r\n{headers}\r\n").as_bytes())
+            .await
+            .unwrap();
+        let mut head = String::new();
+        while self.0.read_line(&mut head).await.unwrap() > 2 {}
+        let length = head.lines().find_map(|line| line.strip_prefix("Content-Length: "));
+        let mut body = vec![0; length.unwrap().parse().unwrap()];
+        self.0.read_exact(&mut body).await.unwrap();
+        (head, body)
+    }
+}
+
+#[tokio::test]
+async fn reducers_need_the_jobs_key_and_may_keep_their_connection() {
+    let root = TempDir::new().unwrap();
+    let output = application_folder(&root).join("output/attempt_a");
+    let mut index = [0u64, 9, 3, 3, 8, 2].map(u64::to_be_bytes).concat();
+    index.put_u64(crc32fast::hash(&index).into());
+    let index = write(output.join("file.out.index"), index);
+    write(output.join("file.out"), "abcde");
+    let node = Node::start(&root, true);
+
+    let mut reducer = node.reducer().await;
+    let (_, body) = reducer.get("reduce=0&map=attempt_a&keepAlive=true", b"key").await;
+    assert_eq!(body, b"\x09attempt_a\x03\x09\x00abc");
+    // Only the cache can answer from here on.
+    fs::remove_file(index).unwrap();
+    let (head, body) = reducer.get("reduce=1&map=attempt_a", b"key").await;
+    assert_eq!(body, b"\x09attempt_a\x02\x08\x01de");
+    assert!(head.contains("Connection: close") && reducer.0.read_u8().await.is_err());
+
+    for (query, key, status) in [
+        ("reduce=0&map=attempt_a", "forged", "401"),
+        ("reduce=0&map=../attempt_a", "key", "400"),
+        ("reduce=2&map=attempt_a", "key", "500"),
+        ("reduce=0&map=attempt_a,attempt_b", "key", "500"),
+    ] {
+        let (head, _) = node.reducer().await.get(query, key.as_bytes()).await;
+        assert!(head.starts_with(&format!("HTTP/1.1 {status}")), "{query}: {head}");
+    }
+    node.services.services()["mapreduce_shuffle"].stop_application(APPLICATION.parse().unwrap());
+    assert!(node.reducer().await.get("reduce=0&map=attempt_a", b"key").await.0.contains(" 401 "));
+    assert_eq!(node.services.status().mapreduce.served_bytes, 5);
+}
