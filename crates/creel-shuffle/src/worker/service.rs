@@ -26,10 +26,10 @@ impl Shared {
         if self.draining.load(Relaxed) {
             return Err((Status::WorkerShutdown, "the worker is leaving the cluster".into()));
         }
-        if request.partition_type != PartitionType::Reduce as i32 {
+        if request.segments_visible || request.partition_type == PartitionType::MapGroup as i32 {
             return Err((
                 Status::ReserveSlotsFailed,
-                "creel does not serve map partitions, which Flink uses".into(),
+                "creel does not serve Flink's hybrid shuffle: set execution.batch-shuffle-mode to ALL_EXCHANGES_BLOCKING".into(),
             ));
         }
         let key = ShuffleKey::new(&request.application_id, request.shuffle_id)
@@ -39,6 +39,8 @@ impl Shared {
             user: request.user.to_string(),
             split_threshold_bytes: positive(request.split_threshold).unwrap_or(u64::MAX),
             hard_splits: request.split_mode == SplitMode::Hard as i32,
+            map_partitions: request.partition_type == PartitionType::Map as i32,
+            splits_between_regions: request.split_enabled,
             lists_maps: request.range_read_filter,
             push_timeout: positive(request.push_timeout_ms)
                 .map_or(DEFAULT_PUSH_TIMEOUT, Duration::from_millis),

@@ -11,9 +11,10 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::credit_streams::CreditStreams;
 use super::inbox::{Inbox, invalid};
 use super::outbox::{Reply, Responder, send_replies};
-use super::{PortKind, fetch, push};
+use super::{PortKind, fetch, push, regions};
 use crate::control::Gate;
 use crate::worker::Shared;
 
@@ -59,6 +60,7 @@ struct Requests<'a> {
     inbox: Inbox,
     gate: Option<Gate>,
     access: Access,
+    credit_streams: CreditStreams,
 }
 
 /// Serves until the peer leaves, or until `stop`: then it answers what it has begun, and returns the session.
@@ -82,7 +84,14 @@ pub async fn serve(
         shared.stall_timeout,
         shared.long_messages.clone(),
     );
-    let requests = Requests { shared, kind, inbox, access: access_of(gate.as_ref()), gate };
+    let requests = Requests {
+        shared,
+        kind,
+        inbox,
+        access: access_of(gate.as_ref()),
+        gate,
+        credit_streams: CreditStreams::default(),
+    };
     let (replies, queued) = mpsc::channel(if kind == PortKind::Fetch {
         MAX_FETCHES_IN_PROGRESS
     } else {
@@ -122,6 +131,10 @@ impl Requests<'_> {
                 tokio::task::yield_now().await;
             }
         }
+        if self.credit_streams.any_unfinished() {
+            // No successor could go on with them, and only a closed connection tells their readers.
+            return Ok(None);
+        }
         let application = self.gate.as_ref().and_then(Gate::application).map(str::to_owned);
         Ok(Some(Session { application, unread: self.inbox.into_unread() }))
     }
@@ -144,8 +157,19 @@ impl Requests<'_> {
                         responder.answer(request_id, gate.handle(body.into()).await);
                         self.access = access_of(Some(gate));
                     }
-                    _ if self.kind == PortKind::Fetch => fetch::receive(self.shared, &self.access, request_id, body.into(), responder, allowance),
-                    _ => responder.answer(request_id, Err::<Bytes, _>("this port takes only pushes; check that celeborn.auth.enabled is the same on both sides")),
+                    _ if self.kind == PortKind::Fetch => fetch::receive(
+                        self.shared,
+                        &self.access,
+                        &mut self.credit_streams,
+                        request_id,
+                        body.into(),
+                        responder,
+                        allowance,
+                    ),
+                    _ => responder.answer(
+                        request_id,
+                        regions::answer(self.shared, &self.access, body.into()),
+                    ),
                 }
             }
             Header::RpcRequest { .. } => {

@@ -8,9 +8,11 @@ use creel_model::events::worker::WorkerEvent;
 use creel_wire::celeborn::data::fetch::{
     FetchRequest, OpenStream, OpenStreams, OpenedStreams, StreamHandle,
 };
+use creel_wire::celeborn::data::flink::PARTITION_LOST;
 use creel_wire::celeborn::data::{ChunkSlice, Header, LocationId, NameError, ShuffleKey};
 
 use super::connection::Access;
+use super::credit_streams::CreditStreams;
 use super::inbox::Allowance;
 use super::outbox::{Reply, Responder};
 use super::streams::Selection;
@@ -25,6 +27,7 @@ struct Reader {
 pub fn receive(
     shared: &Arc<Shared>,
     access: &Access,
+    credit_streams: &mut CreditStreams,
     request_id: i64,
     body: Bytes,
     responder: Responder,
@@ -32,6 +35,14 @@ pub fn receive(
 ) {
     let reader = Reader { shared: shared.clone(), access: access.clone() };
     let request = FetchRequest::decode(body);
+    match &request {
+        Ok(FetchRequest::Open(open)) if is_of_map_partition(shared, open) => {
+            return credit_streams.open(shared, access, open, request_id, responder);
+        }
+        Ok(FetchRequest::Credit(credit)) => credit_streams.grant(*credit),
+        Ok(FetchRequest::End { stream_id }) => credit_streams.close(*stream_id),
+        _ => {}
+    }
     tokio::spawn(async move {
         let _allowance = allowance;
         match request {
@@ -41,7 +52,7 @@ pub fn receive(
                 responder.answer(request_id, reader.open_many(many).await)
             }
             Ok(FetchRequest::Chunk(slice)) => responder.send(match reader.chunk(slice).await {
-                Ok(payload) => Reply::Chunk(slice, payload),
+                Ok(payload) => Reply::Data(Header::ChunkSuccess { slice }, payload),
                 Err(error) => Reply::Frame(Header::ChunkFailure { slice, error }, Bytes::new()),
             }),
             Ok(FetchRequest::End { stream_id }) => {
@@ -49,9 +60,17 @@ pub fn receive(
                     reader.shared.streams.close(stream_id);
                 }
             }
+            Ok(FetchRequest::Credit(_)) => {
+                responder.answer(request_id, Ok::<_, String>(Bytes::new()))
+            }
             Err(error) => responder.answer(request_id, Err::<Bytes, _>(error)),
         }
     });
+}
+
+fn is_of_map_partition(shared: &Shared, request: &OpenStream) -> bool {
+    let shuffle = request.shuffle_key.parse().ok().and_then(|key| shared.store.shuffle(&key));
+    shuffle.is_some_and(|shuffle| shuffle.identity.options.map_partitions)
 }
 
 impl Reader {
@@ -66,9 +85,10 @@ impl Reader {
         }
         let slot = Slot::new(id, mode);
         let location = self.shared.store.shuffle(&key).and_then(|shuffle| shuffle.location(slot));
-        let location = location
-            .ok_or_else(|| format!("partition {slot} of shuffle {key} is not on this worker"))?;
-        let failed = |error| self.failed(&location, &error);
+        let location = location.ok_or_else(|| {
+            format!("partition {slot} of shuffle {key} is not on this worker ({PARTITION_LOST})")
+        })?;
+        let failed = |error| failed(&self.shared, &location, &error);
         let (count, selection) = match request.maps() {
             None => (location.chunk_count().map_err(failed)?, None),
             Some(maps) => {
@@ -100,7 +120,7 @@ impl Reader {
         })?;
         let payload =
             location.read_chunk(number, selection.map(|selection| selection.maps.clone())).await;
-        let payload = payload.map_err(|error| self.failed(&location, &error))?;
+        let payload = payload.map_err(|error| failed(&self.shared, &location, &error))?;
         let is_whole = slice.offset == 0
             && usize::try_from(slice.length).is_ok_and(|length| length >= payload.bytes());
         if is_whole { Ok(payload) } else { Err("creel serves only whole chunks".into()) }
@@ -113,16 +133,17 @@ impl Reader {
         self.access.check(stream.0.folder.shuffle.key.application())?;
         Ok(stream)
     }
+}
 
-    fn failed(&self, location: &Location, error: &io::Error) -> String {
-        let event = WorkerEvent::ReadFailed {
-            shuffle: location.folder.shuffle.key.to_string(),
-            file: location.slot.to_string(),
-            cause: format!("{error} (in {})", location.disk().config.path.display()),
-        };
-        self.shared.counters.failed_reads.add(1);
-        let text = event.to_string();
-        location.disk().events.emit(event);
-        text
-    }
+/// Counts and announces a failed read, and words it for the reader.
+pub fn failed(shared: &Shared, location: &Location, error: &io::Error) -> String {
+    let event = WorkerEvent::ReadFailed {
+        shuffle: location.folder.shuffle.key.to_string(),
+        file: location.slot.to_string(),
+        cause: format!("{error} (in {})", location.disk().config.path.display()),
+    };
+    shared.counters.failed_reads.add(1);
+    let text = event.to_string();
+    location.disk().events.emit(event);
+    text
 }

@@ -1,10 +1,12 @@
 //! The push, replicate and fetch ports.
 
 mod connection;
+mod credit_streams;
 mod fetch;
 mod inbox;
 mod outbox;
 mod push;
+mod regions;
 mod streams;
 mod tally;
 

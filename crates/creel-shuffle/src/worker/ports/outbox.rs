@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
-use creel_wire::celeborn::data::{ChunkSlice, Header};
+use creel_wire::celeborn::data::Header;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -23,7 +23,7 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub enum Reply {
     Frame(Header, Bytes),
-    Chunk(ChunkSlice, Payload),
+    Data(Header, Payload),
 }
 
 /// A place in a connection's queue of replies. Each request takes one before it is read, which
@@ -61,9 +61,9 @@ pub async fn send_replies(
                     header.encode(body.len(), &mut out);
                     out.extend_from_slice(&body);
                 }
-                Reply::Chunk(slice, payload) => {
+                Reply::Data(header, payload) => {
                     let bytes = payload.bytes();
-                    Header::ChunkSuccess { slice }.encode(bytes, &mut out);
+                    header.encode(bytes, &mut out);
                     send_chunk(stream, std::mem::take(&mut out).into(), payload).await?;
                     counters.served_bytes.add(bytes);
                 }

@@ -16,7 +16,7 @@ use super::outbox::Responder;
 use super::tally::{Failure, Tally};
 use crate::worker::Shared;
 use crate::worker::replica::{Forwarded, Peer};
-use crate::worker::store::{LargeBatch, Location, Shuffle, Slot};
+use crate::worker::store::{LargeBatch, Location, Shuffle, Slot, is_broadcast};
 
 /// The most of a frame that is read at once. A larger batch is streamed.
 const PIECE_BYTES: usize = 1 << 20;
@@ -105,6 +105,7 @@ impl Receipt<'_> {
             map = map_of(
                 self.inbox.peek(BatchHeader::BYTES.min(targets[start].bytes)).await?,
                 targets[start],
+                self.shuffle,
             )?;
             let piece = next_piece(targets, start);
             start = piece.end;
@@ -119,7 +120,12 @@ impl Receipt<'_> {
                 _ => self.store(piece, locations).await?,
             }
         }
-        if self.tally.has_refusals() && self.shuffle.has_map_ended(map) {
+        if self.tally.has_refusals() && self.shuffle.identity.options.map_partitions {
+            // `FlinkShuffleClientImpl` takes any reply but a failure to mean that the batch is stored.
+            let failure = PushFailure::Write(self.push.mode);
+            self.tally
+                .fail(Failure::new(failure, "the map partition is closed, or its disk is full"));
+        } else if self.tally.has_refusals() && self.shuffle.has_map_ended(map) {
             self.tally.end_map();
         }
         if self.shuffle.traffic.is_congested() {
@@ -132,10 +138,13 @@ impl Receipt<'_> {
     fn admit(&mut self, index: usize) -> Option<Arc<Location>> {
         let target = self.push.targets[index];
         let slot = Slot::new(target.location, self.push.mode);
+        let may_move = !self.shuffle.identity.options.map_partitions;
         let location = self.shuffle.location(slot).filter(|location| {
-            !self.shared.draining.load(Relaxed) && location.disk().accepts(target.bytes)
+            !(may_move && self.shared.draining.load(Relaxed))
+                && location.disk().accepts(target.bytes)
         });
         let split = match location.as_ref().and_then(|location| location.open_bytes()) {
+            Some(_) if !may_move => None,
             Some(stored_bytes) => {
                 self.shared.split.judge(&self.shuffle.identity.options, slot, stored_bytes)
             }
@@ -163,7 +172,7 @@ impl Receipt<'_> {
         let mut replicated: Vec<(Arc<Peer>, usize, Bytes)> = Vec::new();
         for ((index, target), location) in piece.zip(targets).zip(locations) {
             let batch = body.split_to(target.bytes);
-            let map = map_of(&batch, *target)?;
+            let map = map_of(&batch, *target, self.shuffle)?;
             let Some(location) = location else { continue };
             let stored = if keeps_buffer {
                 self.shared.store.append(&location, map, batch.clone(), None)
@@ -249,8 +258,14 @@ fn next_piece(targets: &[Target], start: usize) -> Range<usize> {
 }
 
 /// A batch whose header lies about its length would make its reader misread all that follows.
-fn map_of(batch: &[u8], target: Target) -> io::Result<u32> {
-    let header = batch.first_chunk().map(BatchHeader::decode);
+fn map_of(batch: &[u8], target: Target, shuffle: &Shuffle) -> io::Result<u32> {
+    let header = match shuffle.identity.options.map_partitions {
+        true => batch
+            .first_chunk()
+            .map(BatchHeader::decode_from_flink)
+            .filter(|header| !is_broadcast(header.map)),
+        false => batch.first_chunk().map(BatchHeader::decode),
+    };
     let header =
         header.filter(|header| header.payload_bytes as usize + BatchHeader::BYTES == target.bytes);
     header.map(|header| header.map).ok_or_else(|| {

@@ -33,6 +33,9 @@ pub struct Saved {
     /// A portable Roaring bitmap.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maps: Option<Vec<u8>>,
+    /// The broadcast region that is being written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broadcast: Option<u32>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -102,6 +105,7 @@ mod tests {
             chunks: Vec::new(),
             peer: None,
             maps: None,
+            broadcast: None,
         }
     }
 

@@ -26,8 +26,8 @@ impl LargeBatch {
         location.folder.take_room(bytes as u64);
         let offset = location.folder.extend_pack((bytes + ENTRY_BYTES) as u64);
         Self {
+            map: location.label(map),
             location,
-            map,
             offset,
             received_bytes: 0,
             checksum: crc32fast::Hasher::new(),

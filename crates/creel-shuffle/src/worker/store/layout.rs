@@ -14,6 +14,18 @@ const MAX_BATCHES_PER_CHUNK: usize = 16_384;
 /// Bounds the index that stays in memory, outside the budget, once the batches are written.
 const MAX_ENTRIES_AFTER_FLUSH: usize = 256;
 
+/// In a map partition, a batch's subpartition stands in place of its map. For a batch that all
+/// subpartitions share, this bit and the number of its region do.
+const BROADCAST: u32 = 1 << 31;
+
+pub fn is_broadcast(label: u32) -> bool {
+    label >= BROADCAST
+}
+
+pub fn broadcast_label(region: u32) -> u32 {
+    BROADCAST | region
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub map: u32,
@@ -32,7 +44,7 @@ impl Entry {
     }
 }
 
-fn entries(index: &[u8]) -> impl Iterator<Item = Entry> {
+pub fn entries(index: &[u8]) -> impl Iterator<Item = Entry> {
     index.as_chunks().0.iter().map(Entry::decode)
 }
 
@@ -68,6 +80,10 @@ impl Chunk {
 
     pub fn may_hold(&self, maps: &Range<u32>) -> bool {
         self.least_map < maps.end && maps.start <= self.greatest_map
+    }
+
+    pub fn holds_broadcast(&self) -> bool {
+        is_broadcast(self.greatest_map)
     }
 
     /// Where the batches of `maps` lie, with their checksums, or `None` if `index` is damaged.

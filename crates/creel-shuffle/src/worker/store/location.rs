@@ -18,7 +18,7 @@ use super::Slot;
 use super::disk::Disk;
 use super::folder::Folder;
 use super::journal::Saved;
-use super::layout::{Chunk, Entry, Layout};
+use super::layout::{Chunk, Entry, Layout, broadcast_label};
 use crate::worker::replica::Peer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +50,8 @@ struct State {
     /// The flusher knows that there is a backlog.
     watched: bool,
     maps: Option<RoaringBitmap>,
+    /// The broadcast region of a map partition that is being written.
+    broadcast: Option<u32>,
 }
 
 /// The end of the own file, which is still in memory.
@@ -126,6 +128,7 @@ impl Location {
             write_pending: false,
             watched: false,
             maps,
+            broadcast: None,
         };
         Self {
             slot,
@@ -146,6 +149,7 @@ impl Location {
         let location = Self::open(saved.slot, folder, peer, false);
         let mut state = location.state.lock();
         state.layout = Layout::resume(saved.chunks);
+        state.broadcast = saved.broadcast;
         location.folder.take_room(state.layout.data_bytes());
         match saved.maps.map(|maps| RoaringBitmap::deserialize_from(&*maps)).transpose() {
             Ok(maps) => state.maps = maps,
@@ -166,7 +170,13 @@ impl Location {
             portable
         });
         let peer = self.peer.as_ref().map(|peer| peer.address.clone());
-        Saved { slot: self.slot, chunks: state.layout.chunks().to_vec(), peer, maps }
+        Saved {
+            slot: self.slot,
+            chunks: state.layout.chunks().to_vec(),
+            peer,
+            maps,
+            broadcast: state.broadcast,
+        }
     }
 
     pub fn disk(&self) -> &Arc<Disk> {
@@ -181,6 +191,16 @@ impl Location {
     pub fn open_bytes(&self) -> Option<u64> {
         let state = self.state.lock();
         (state.phase == Phase::Open).then(|| state.layout.data_bytes())
+    }
+
+    pub fn set_broadcast(&self, region: Option<u32>) {
+        self.state.lock().broadcast = region;
+    }
+
+    /// What the index will say of a batch whose header names `map`.
+    pub(super) fn label(&self, map: u32) -> u32 {
+        let is_map_partition = self.folder.shuffle.options.map_partitions;
+        is_map_partition.then(|| self.state.lock().broadcast).flatten().map_or(map, broadcast_label)
     }
 
     /// Stores a batch. Returns whether the flusher has yet to be told of the backlog.

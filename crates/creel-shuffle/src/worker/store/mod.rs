@@ -31,6 +31,7 @@ use tokio::task::JoinSet;
 pub use commit::Outcome;
 pub use disk::{Disk, DiskStatus, MAX_SLICES};
 pub use large_batch::LargeBatch;
+pub use layout::is_broadcast;
 pub use location::{Closed, Location};
 pub use read::{Payload, length};
 pub use reserve::ReserveError;
@@ -186,7 +187,7 @@ impl Store {
         lease: Option<Lease>,
     ) -> Result<(), Closed> {
         let entry = Entry {
-            map,
+            map: location.label(map),
             bytes: batch.len().try_into().map_err(|_| Closed)?,
             checksum: crc32fast::hash(&batch),
         };

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::disk::Disk;
-use super::layout::Chunk;
+use super::layout::{Chunk, entries, is_broadcast};
 use super::location::Location;
 
 const CHECK_BUFFER_BYTES: u64 = 256 << 10;
@@ -23,6 +23,7 @@ const CHECK_BUFFER_BYTES: u64 = 256 << 10;
 type Batches = Vec<(Range<u64>, u32)>;
 
 /// Whole batches, ready to be sent.
+#[derive(Clone)]
 pub enum Payload {
     Memory(Vec<Bytes>),
     File { disk: Arc<Disk>, path: PathBuf, runs: VecDeque<Range<u64>> },
@@ -91,6 +92,50 @@ impl Location {
         self.disk().run(&self.disk().reads, prepare).await
     }
 
+    /// The batches of a map partition's chunk that `subpartitions` get, each with its label.
+    pub async fn read_batches(
+        &self,
+        number: usize,
+        subpartitions: RangeInclusive<u32>,
+    ) -> io::Result<Vec<(u32, Payload)>> {
+        let (chunk, pieces) = self.source(number)?;
+        if !chunk.holds_broadcast()
+            && !chunk.may_hold(&(*subpartitions.start()..subpartitions.end() + 1))
+        {
+            return Ok(Vec::new());
+        }
+        let pick = move |index: Vec<u8>| {
+            let all =
+                chunk.select(&index, None).ok_or_else(|| damaged("the index", chunk.data().end))?;
+            let labelled = entries(&index).map(|entry| entry.map).zip(all);
+            let wanted =
+                labelled.filter(|(label, _)| is_broadcast(*label) || subpartitions.contains(label));
+            io::Result::<(Vec<u32>, Batches)>::Ok(wanted.unzip())
+        };
+        if let Some(pieces) = pieces {
+            let (labels, batches) = pick(index_in_memory(&chunk, &pieces))?;
+            let each = slice(&pieces, runs(&batches))
+                .into_iter()
+                .map(|batch| Payload::Memory(vec![batch]));
+            return Ok(labels.into_iter().zip(each).collect());
+        }
+        let (disk, path) = (self.disk().clone(), self.path_of(&chunk));
+        let prepare = move || {
+            let file = File::open(&path)?;
+            let (labels, batches) = pick(index_in_file(&chunk, &file)?)?;
+            if disk.settings.verify_reads {
+                verify(file, &batches, || disk.reads.note_progress())?;
+            }
+            let each = batches.into_iter().map(|(place, _)| Payload::File {
+                disk: disk.clone(),
+                path: path.clone(),
+                runs: [place].into(),
+            });
+            Ok(labels.into_iter().zip(each).collect())
+        };
+        self.disk().run(&self.disk().reads, prepare).await
+    }
+
     fn source(&self, number: usize) -> io::Result<Source> {
         let source = self.inspect(|chunks, pieces| {
             chunks.get(number).map(|chunk| (*chunk, pieces.filter(|_| !chunk.packed).cloned()))
@@ -103,9 +148,19 @@ impl Location {
     }
 }
 
-fn select_in_file(chunk: &Chunk, file: &File, maps: Option<&Range<u32>>) -> io::Result<Batches> {
+fn index_in_file(chunk: &Chunk, file: &File) -> io::Result<Vec<u8>> {
     let mut index = vec![0; chunk.index_bytes];
     file.read_exact_at(&mut index, chunk.data().end)?;
+    Ok(index)
+}
+
+fn index_in_memory(chunk: &Chunk, pieces: &VecDeque<Bytes>) -> Vec<u8> {
+    let start = chunk.data().end;
+    slice(pieces, std::iter::once(start..start + chunk.index_bytes as u64)).concat()
+}
+
+fn select_in_file(chunk: &Chunk, file: &File, maps: Option<&Range<u32>>) -> io::Result<Batches> {
+    let index = index_in_file(chunk, file)?;
     chunk.select(&index, maps).ok_or_else(|| damaged("the index", chunk.data().end))
 }
 
@@ -114,9 +169,8 @@ fn select_in_memory(
     pieces: &VecDeque<Bytes>,
     maps: Option<&Range<u32>>,
 ) -> io::Result<Batches> {
-    let start = chunk.data().end;
-    let index = slice(pieces, std::iter::once(start..start + chunk.index_bytes as u64)).concat();
-    chunk.select(&index, maps).ok_or_else(|| damaged("the index", start))
+    let index = index_in_memory(chunk, pieces);
+    chunk.select(&index, maps).ok_or_else(|| damaged("the index", chunk.data().end))
 }
 
 /// The pieces within `runs`, which are in order. Each piece is one batch or one index.

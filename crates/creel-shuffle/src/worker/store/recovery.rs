@@ -78,9 +78,10 @@ impl Store {
             let (saved, phase) = match fate {
                 Fate::Committed(saved) => (saved, Phase::Committed),
                 Fate::Parked(saved) => (saved, Phase::Open),
-                Fate::Lost => {
-                    (Saved { slot, chunks: Vec::new(), peer: None, maps: None }, Phase::Failed)
-                }
+                Fate::Lost => (
+                    Saved { slot, chunks: Vec::new(), peer: None, maps: None, broadcast: None },
+                    Phase::Failed,
+                ),
             };
             // A reservation that failed here may have been repeated, and used, on another disk.
             if locations.get(&slot).is_none_or(|known| known.phase() == Phase::Failed) {

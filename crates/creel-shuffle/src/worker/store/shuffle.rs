@@ -51,6 +51,12 @@ pub struct ShuffleOptions {
     /// Whether a commit's reply says which maps wrote to each location.
     pub lists_maps: bool,
     pub push_timeout: Duration,
+    /// Flink's form: a location holds one task's output, labelled by subpartition instead of map.
+    #[serde(default)]
+    pub map_partitions: bool,
+    /// Whether the writer of a map partition can move to a new location.
+    #[serde(default)]
+    pub splits_between_regions: bool,
 }
 
 /// The part of a shuffle that its folders refer to.

@@ -2,11 +2,13 @@
 
 use bytes::Bytes;
 
+use super::flink::Credit;
 use super::{ChunkSlice, FrameError, RpcBody};
 
 const OPEN: i32 = 51;
 const OPENED: i32 = 52;
-const END: i32 = 60;
+pub(super) const END: i32 = 60;
+const CREDIT: i32 = 61;
 const CHUNK: i32 = 63;
 const OPEN_MANY: i32 = 80;
 const OPENED_MANY: i32 = 81;
@@ -19,6 +21,7 @@ pub enum FetchRequest {
     OpenMany(OpenStreams),
     /// Answered by a chunk frame, never by an RPC response.
     Chunk(ChunkSlice),
+    Credit(Credit),
     /// Gets no answer.
     End {
         stream_id: i64,
@@ -32,6 +35,7 @@ impl FetchRequest {
             OPEN => Self::Open(body.message()?),
             OPEN_MANY => Self::OpenMany(body.message()?),
             CHUNK => Self::Chunk(body.message::<FetchChunk>()?.slice.unwrap_or_default()),
+            CREDIT => Self::Credit(body.message()?),
             END => Self::End { stream_id: body.message::<EndStream>()?.stream_id },
             _ => return Err(FrameError::Malformed("not a request that the fetch port serves")),
         })
@@ -42,6 +46,7 @@ impl FetchRequest {
             Self::Open(open) => RpcBody::of(OPEN, open),
             Self::OpenMany(open) => RpcBody::of(OPEN_MANY, open),
             Self::Chunk(slice) => RpcBody::of(CHUNK, &FetchChunk { slice: Some(*slice) }),
+            Self::Credit(credit) => RpcBody::of(CREDIT, credit),
             Self::End { stream_id } => RpcBody::of(END, &EndStream { stream_id: *stream_id }),
         }
         .to_bytes()
@@ -58,6 +63,9 @@ pub struct OpenStream {
     pub start_map: i32,
     #[prost(int32, tag = "4")]
     pub end_map: i32,
+    /// For a map partition, whose range is one of subpartitions, and includes its end.
+    #[prost(uint32, tag = "5")]
+    pub initial_credit: u32,
     /// The reader wants a path, to open the file itself.
     #[prost(bool, tag = "6")]
     pub read_locally: bool,
@@ -97,6 +105,7 @@ impl OpenStreams {
             file_name,
             start_map: self.start_maps[index],
             end_map: self.end_maps[index],
+            initial_credit: 0,
             read_locally: self.read_locally.get(index) == Some(&true),
         };
         Ok(self.file_names.into_iter().enumerate().map(open).collect())

@@ -18,6 +18,9 @@ mod kind {
     pub const ONE_WAY: u8 = 9;
     pub const PUSH: u8 = 11;
     pub const PUSH_MERGED: u8 = 12;
+    pub const STREAM_DATA: u8 = 17;
+    pub const BACKLOG: u8 = 19;
+    pub const STREAM_FAILURE: u8 = 20;
     pub const HEARTBEAT: u8 = 22;
     /// The binary messages that protobuf replaced in Celeborn 0.4.
     pub const RETIRED: [u8; 9] = [0, 6, 7, 13, 14, 15, 16, 18, 21];
@@ -63,14 +66,39 @@ pub struct ChunkSlice {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Header {
-    ChunkSuccess { slice: ChunkSlice },
-    ChunkFailure { slice: ChunkSlice, error: String },
-    RpcRequest { request_id: i64 },
-    RpcResponse { request_id: i64 },
-    RpcFailure { request_id: i64, error: String },
+    ChunkSuccess {
+        slice: ChunkSlice,
+    },
+    ChunkFailure {
+        slice: ChunkSlice,
+        error: String,
+    },
+    RpcRequest {
+        request_id: i64,
+    },
+    RpcResponse {
+        request_id: i64,
+    },
+    RpcFailure {
+        request_id: i64,
+        error: String,
+    },
     OneWay,
     Push(Push),
     Heartbeat,
+    /// One batch for a Flink reader, which has paid a credit for it.
+    StreamData {
+        stream_id: i64,
+    },
+    /// Asks a Flink reader for credit for this many further batches.
+    Backlog {
+        stream_id: i64,
+        batches: usize,
+    },
+    StreamFailure {
+        stream_id: i64,
+        error: String,
+    },
 }
 
 /// All of a frame but its body, for those who stream the body.
@@ -155,6 +183,14 @@ impl Header {
                 Self::Push(get_push(input, kind == kind::PUSH_MERGED, body_bytes)?)
             }
             kind::HEARTBEAT => Self::Heartbeat,
+            kind::STREAM_DATA => Self::StreamData { stream_id: input.try_get_i64()? },
+            kind::BACKLOG => {
+                Self::Backlog { stream_id: input.try_get_i64()?, batches: get_length(input)? }
+            }
+            kind::STREAM_FAILURE => Self::StreamFailure {
+                stream_id: input.try_get_i64()?,
+                error: get_text(input)?.into(),
+            },
             _ if kind::RETIRED.contains(&kind) => return Err(FrameError::ClientTooOld(kind)),
             _ => return Err(FrameError::UnknownType(kind)),
         })
@@ -209,6 +245,20 @@ impl Header {
             Self::Heartbeat => {
                 out.put_u8(0);
                 kind::HEARTBEAT
+            }
+            Self::StreamData { stream_id } => {
+                out.put_i64(*stream_id);
+                kind::STREAM_DATA
+            }
+            Self::Backlog { stream_id, batches } => {
+                out.put_i64(*stream_id);
+                put_length(out, *batches);
+                kind::BACKLOG
+            }
+            Self::StreamFailure { stream_id, error } => {
+                out.put_i64(*stream_id);
+                put_text(out, error);
+                kind::STREAM_FAILURE
             }
         }
     }

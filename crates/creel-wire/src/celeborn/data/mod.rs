@@ -2,6 +2,7 @@
 
 mod batch;
 pub mod fetch;
+pub mod flink;
 mod frame;
 mod names;
 mod push;

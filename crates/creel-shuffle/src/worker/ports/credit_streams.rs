@@ -1,0 +1,161 @@
+//! Sends map partitions to Flink's readers, one batch for each credit that they grant.
+//!
+//! A stream that waits for credit holds a list of places in a file: no buffer, no disk thread and
+//! no place in its connection's queue. So a reader that grants none stalls only itself.
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use creel_wire::celeborn::data::fetch::{OpenStream, StreamHandle};
+use creel_wire::celeborn::data::flink::{Credit, PARTITION_LOST, stream_end};
+use creel_wire::celeborn::data::{Header, LocationId, ShuffleKey};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::connection::Access;
+use super::outbox::{Reply, Responder};
+use crate::worker::Shared;
+use crate::worker::store::{Location, Payload, Slot, is_broadcast};
+
+const MAX_STREAMS_PER_CONNECTION: usize = 100_000;
+/// Far above Flink's greatest parallelism.
+const MAX_SUBPARTITIONS: u32 = 1 << 20;
+/// More than any reader has buffers for.
+const MAX_CREDIT: usize = 1 << 28;
+
+type Refusal = Box<dyn std::error::Error + Send + Sync>;
+
+/// The streams of one connection, which end with it.
+#[derive(Default)]
+pub struct CreditStreams(HashMap<i64, (Arc<Semaphore>, AbortOnDropHandle<()>)>);
+
+impl CreditStreams {
+    pub fn any_unfinished(&self) -> bool {
+        self.0.values().any(|(_, task)| !task.is_finished())
+    }
+
+    pub fn open(
+        &mut self,
+        shared: &Arc<Shared>,
+        access: &Access,
+        request: &OpenStream,
+        request_id: i64,
+        responder: Responder,
+    ) {
+        let (location, subpartitions) = match self.find(shared, access, request) {
+            Ok(found) => found,
+            Err(refusal) => return responder.answer(request_id, Err::<Bytes, _>(refusal)),
+        };
+        // A client tells the streams of all workers apart by their ids alone.
+        let id = fastrand::i64(1..);
+        let handle = StreamHandle { stream_id: id, chunks: 0 }.to_bytes();
+        let replies = responder.0.send(Reply::Frame(Header::RpcResponse { request_id }, handle));
+        let credit = Arc::new(Semaphore::new(MAX_CREDIT.min(request.initial_credit as usize)));
+        let stream = Stream { id, location, subpartitions, credit: credit.clone(), replies };
+        self.0
+            .insert(id, (credit, AbortOnDropHandle::new(tokio::spawn(stream.run(shared.clone())))));
+    }
+
+    fn find(
+        &self,
+        shared: &Shared,
+        access: &Access,
+        request: &OpenStream,
+    ) -> Result<(Arc<Location>, RangeInclusive<u32>), Refusal> {
+        let key: ShuffleKey = request.shuffle_key.parse()?;
+        let (id, mode) = LocationId::from_file_name(&request.file_name)?;
+        access.check(key.application())?;
+        let (first, last) = (request.start_map.cast_unsigned(), request.end_map.cast_unsigned());
+        if first > last || last >= MAX_SUBPARTITIONS {
+            return Err(format!("{first} to {last} is not a range of subpartitions").into());
+        }
+        if self.0.len() >= MAX_STREAMS_PER_CONNECTION {
+            return Err("this connection has too many open streams".into());
+        }
+        let slot = Slot::new(id, mode);
+        let location = shared.store.shuffle(&key).and_then(|shuffle| shuffle.location(slot));
+        let gone =
+            || format!("{PARTITION_LOST}: map partition {slot} of shuffle {key} is not here");
+        Ok((location.ok_or_else(gone)?, first..=last))
+    }
+
+    /// Credit may cross with the end of its stream, and is then of no use.
+    pub fn grant(&self, Credit { stream_id, batches }: Credit) {
+        if let Some((credit, _)) = self.0.get(&stream_id) {
+            credit.add_permits((MAX_CREDIT - credit.available_permits()).min(batches as usize));
+        }
+    }
+
+    pub fn close(&mut self, stream_id: i64) {
+        self.0.remove(&stream_id);
+    }
+}
+
+struct Stream {
+    id: i64,
+    location: Arc<Location>,
+    subpartitions: RangeInclusive<u32>,
+    credit: Arc<Semaphore>,
+    replies: mpsc::Sender<Reply>,
+}
+
+impl Stream {
+    async fn run(self, shared: Arc<Shared>) {
+        let last = match self.send_all().await {
+            Ok(()) if self.location.folder.shuffle.options.splits_between_regions => {
+                Reply::Frame(Header::RpcRequest { request_id: self.id }, stream_end(self.id))
+            }
+            Err(error) if !self.replies.is_closed() => {
+                let cause = super::fetch::failed(&shared, &self.location, &error);
+                let error = format!("{PARTITION_LOST}: {cause}");
+                Reply::Frame(Header::StreamFailure { stream_id: self.id, error }, Bytes::new())
+            }
+            _ => return,
+        };
+        drop(self.reply(last).await);
+    }
+
+    /// A broadcast region is stored once, and sent whole for each subpartition in turn.
+    async fn send_all(&self) -> io::Result<()> {
+        let (mut run, mut run_label) = (Vec::new(), 0);
+        for chunk in 0..self.location.chunk_count()? {
+            for (label, batch) in
+                self.location.read_batches(chunk, self.subpartitions.clone()).await?
+            {
+                if label != run_label && (is_broadcast(label) || is_broadcast(run_label)) {
+                    self.send_run(std::mem::take(&mut run), run_label).await?;
+                }
+                run.push(batch);
+                run_label = label;
+            }
+            if !is_broadcast(run_label) {
+                self.send_run(std::mem::take(&mut run), run_label).await?;
+            }
+        }
+        self.send_run(run, run_label).await
+    }
+
+    async fn send_run(&self, run: Vec<Payload>, label: u32) -> io::Result<()> {
+        if run.is_empty() {
+            return Ok(());
+        }
+        let copies = if is_broadcast(label) { self.subpartitions.clone().count() } else { 1 };
+        for _ in 0..copies {
+            let backlog = Header::Backlog { stream_id: self.id, batches: run.len() };
+            self.reply(Reply::Frame(backlog, Bytes::new())).await?;
+            for batch in &run {
+                self.credit.acquire().await.map_err(io::Error::other)?.forget();
+                self.reply(Reply::Data(Header::StreamData { stream_id: self.id }, batch.clone()))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn reply(&self, reply: Reply) -> io::Result<()> {
+        self.replies.send(reply).await.or(Err(io::ErrorKind::BrokenPipe.into()))
+    }
+}

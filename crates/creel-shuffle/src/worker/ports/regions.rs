@@ -1,0 +1,38 @@
+//! Answers a Flink writer between its batches, the only moment at which it can change location.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use creel_wire::celeborn::data::flink::{MOVE_ON, RegionRequest, Step};
+use creel_wire::celeborn::data::{Mode, ShuffleKey};
+
+use super::connection::Access;
+use crate::worker::Shared;
+use crate::worker::store::Slot;
+
+type Refusal = Box<dyn std::error::Error + Send + Sync>;
+
+pub fn answer(shared: &Shared, access: &Access, body: Bytes) -> Result<Bytes, Refusal> {
+    let RegionRequest { shuffle_key, location, step } = RegionRequest::decode(body)?;
+    let (key, slot) =
+        (shuffle_key.parse::<ShuffleKey>()?, Slot::new(location.parse()?, Mode::Primary));
+    access.check(key.application())?;
+    let not_open = || format!("map partition {slot} of shuffle {key} is not open on this worker");
+    let location = shared.store.shuffle(&key).and_then(|shuffle| shuffle.location(slot));
+    let location = location.ok_or_else(not_open)?;
+    let options = &location.folder.shuffle.options;
+    let stored_bytes =
+        location.open_bytes().filter(|_| options.map_partitions).ok_or_else(not_open)?;
+
+    let should_move = shared.draining.load(Relaxed)
+        || !location.disk().accepts(0)
+        || shared.split.judge(options, slot, stored_bytes).is_some();
+    if should_move && options.splits_between_regions && step != Step::Finish {
+        return Ok(MOVE_ON);
+    }
+    location.set_broadcast(match step {
+        Step::Start { region, broadcast: true } => Some(region),
+        _ => None,
+    });
+    Ok(Bytes::new())
+}
