@@ -41,36 +41,49 @@ pub struct NodeLocal {
     mapreduce: Arc<MapReduceShuffle>,
     services: AuxiliaryServices,
     owner_uid: Option<u32>,
-    unserved: Vec<(Engine, TcpListener)>,
+    ports: Vec<(Engine, u16)>,
+    unserved: Vec<(Engine, tokio::net::TcpListener)>,
     acceptors: JoinSet<()>,
 }
 
 impl NodeLocal {
-    /// Takes a port for each service from `listen`, but answers nobody before [`Self::serve`].
+    /// Takes one listener for each of the services, but answers nobody before [`Self::serve`].
     pub fn open(
         config: NodeLocalConfig,
-        mut listen: impl FnMut(&ServiceConfig) -> io::Result<TcpListener>,
+        listeners: Vec<TcpListener>,
         state_folder: &Path,
         ledger: &Ledger,
         disk_pool: &DiskPool,
     ) -> io::Result<Self> {
         let disks = Arc::new(Disks::new(&config.local_folders, disk_pool));
-        let spark = Arc::new(SparkShuffle::new(&config, disks.clone(), state_folder, ledger));
-        let mapreduce = Arc::new(MapReduceShuffle::new(&config, disks, ledger));
-        let (mut services, mut unserved) = (AuxiliaryServices::new(), Vec::new());
-        for service in &config.services {
-            let listener = listen(service)?;
-            let handler: Arc<dyn AuxiliaryService> = match service.engine {
-                Engine::Spark => spark.clone(),
-                Engine::MapReduce => {
-                    Arc::new(OnPort(mapreduce.clone(), listener.local_addr()?.port()))
-                }
+        let mut node_local = Self {
+            spark: Arc::new(SparkShuffle::new(&config, disks.clone(), state_folder, ledger)),
+            mapreduce: Arc::new(MapReduceShuffle::new(&config, disks, ledger)),
+            services: AuxiliaryServices::new(),
+            owner_uid: config.owner_uid,
+            ports: Vec::new(),
+            unserved: Vec::new(),
+            acceptors: JoinSet::new(),
+        };
+        for (ServiceConfig { name, engine, .. }, listener) in
+            config.services.into_iter().zip(listeners)
+        {
+            let port = listener.local_addr()?.port();
+            let service: Arc<dyn AuxiliaryService> = match engine {
+                Engine::Spark => node_local.spark.clone(),
+                Engine::MapReduce => Arc::new(OnPort(node_local.mapreduce.clone(), port)),
             };
-            services.insert(service.name.clone(), handler);
-            unserved.push((service.engine, listener));
+            listener.set_nonblocking(true)?;
+            node_local.services.insert(name, service);
+            node_local.ports.push((engine, port));
+            node_local.unserved.push((engine, listener.try_into()?));
         }
-        let (owner_uid, acceptors) = (config.owner_uid, JoinSet::new());
-        Ok(Self { spark, mapreduce, services, owner_uid, unserved, acceptors })
+        Ok(node_local)
+    }
+
+    /// The first on which `engine` is served.
+    pub fn port(&self, engine: Engine) -> Option<u16> {
+        self.ports.iter().find(|(served, _)| *served == engine).map(|(_, port)| *port)
     }
 
     pub fn services(&self) -> AuxiliaryServices {
@@ -79,11 +92,10 @@ impl NodeLocal {
 
     /// To be called once the node has recovered its applications. Until then clients wait in the
     /// kernel's queue, where a refusal would make Spark run the stage again.
-    pub fn serve(&mut self) -> io::Result<()> {
+    pub fn serve(&mut self) {
         self.spark.recover();
         for (engine, listener) in self.unserved.drain(..) {
-            listener.set_nonblocking(true)?;
-            let (listener, owner) = (listener.try_into()?, self.owner_uid);
+            let owner = self.owner_uid;
             match engine {
                 Engine::Spark => {
                     self.acceptors.spawn(connection::accept(listener, owner, self.spark.clone()))
@@ -95,7 +107,6 @@ impl NodeLocal {
                 )),
             };
         }
-        Ok(())
     }
 
     pub fn status(&self) -> NodeLocalStatus {

@@ -26,7 +26,7 @@ const CALL_FAILURE: u8 = 5;
 /// Both services on one disk with one thread.
 struct Node {
     services: NodeLocal,
-    ports: Vec<u16>,
+    ports: [u16; 2],
     ledger: Ledger,
     disks: DiskPool,
 }
@@ -51,13 +51,8 @@ impl Node {
         let settings = Settings::default()
             .with("yarn.nodemanager.aux-services", "spark_shuffle,mapreduce_shuffle")
             .with("yarn.nodemanager.local-dirs", root.path().join("local").display());
-        let (ledger, disks, mut ports) =
-            (Ledger::new(MIN_CAPACITY_BYTES), DiskPool::new(1), vec![]);
-        let listen = |_: &ServiceConfig| {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            ports.push(listener.local_addr()?.port());
-            Ok(listener)
-        };
+        let (ledger, disks) = (Ledger::new(MIN_CAPACITY_BYTES), DiskPool::new(1));
+        let listen = [(); 2].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap()).into();
         let config = NodeLocalConfig::from_settings(&settings).unwrap();
         let mut services = NodeLocal::open(config, listen, root.path(), &ledger, &disks).unwrap();
         if application_lives {
@@ -69,7 +64,8 @@ impl Node {
                 services.services()[name].start_application(&application, data).unwrap();
             }
         }
-        services.serve().unwrap();
+        services.serve();
+        let ports = [Engine::Spark, Engine::MapReduce].map(|e| services.port(e).unwrap());
         Self { services, ports, ledger, disks }
     }
 

@@ -4,9 +4,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use creel_shuffle::node_local::NodeLocalConfig;
 use rustix::process::Signal;
 
-use crate::daemon::node::{Groundwork, Node, Plan, Stop};
+use crate::daemon::node::{Groundwork, Node, Plan, Services, Stop};
 use crate::daemon::signals::Signals;
 use crate::daemon::state_dir::{DirArg, StateDir, Tenant};
 use crate::daemon::{self, Daemon, RolesArg, admin, logging, privileges};
@@ -45,12 +46,16 @@ pub fn execute(args: Args) -> Result<ExitCode> {
 
     let dir = StateDir::claim(path, Tenant::Node)?;
     let history = History::new(&dir.path);
+    let services = match roles.containers {
+        true => Services::Own(NodeLocalConfig::from_settings(&settings)?),
+        false => Services::Borrowed(Default::default()),
+    };
     let lay = || Groundwork::lay(&settings, &dir.path, account.as_ref(), history.events());
     let containers = roles.containers.then(lay).transpose()?;
     privileges::assume(account.as_ref(), &dir.path)?;
 
     let (shuffle, events) = (roles.shuffle, history.events());
-    let plan = Plan { settings, dir: dir.path.clone(), containers, shuffle, events };
+    let plan = Plan { settings, dir: dir.path.clone(), containers, services, shuffle, events };
     daemon::run(&history, run(plan, &dir, args.sources, &history))
 }
 

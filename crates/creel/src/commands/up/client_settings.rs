@@ -18,6 +18,22 @@ pub const LOOPBACK_VARIABLES: [(&str, &str); 4] = [
     ("CELEBORN_LOCAL_HOSTNAME", "localhost"),
 ];
 
+/// Flink's containers log nothing unless their client ships such a file.
+const FLINK_LOGGING: [(&str, &str); 7] = [
+    ("rootLogger.level", "INFO"),
+    ("rootLogger.appenderRef.file.ref", "file"),
+    ("appender.file.name", "file"),
+    ("appender.file.type", "File"),
+    ("appender.file.fileName", "${sys:log.file}"),
+    ("appender.file.layout.type", "PatternLayout"),
+    ("appender.file.layout.pattern", "%d %p %c - %m%n"),
+];
+
+/// The packages of `java.base` that Flink reaches into.
+const FLINK_OPENS: &str = "java.io java.lang java.lang.reflect java.net java.nio java.text \
+    java.time java.util java.util.concurrent java.util.concurrent.atomic \
+    java.util.concurrent.locks sun.net.util sun.nio.ch";
+
 type Values = BTreeMap<String, String>;
 
 pub struct ClientSettings {
@@ -27,6 +43,7 @@ pub struct ClientSettings {
     /// The scheduler's addresses, under Hadoop's keys.
     pub scheduler: Vec<(&'static str, String)>,
     pub shuffle_master: SocketAddr,
+    pub spark_shuffle_port: Option<u16>,
     pub celeborn_client: Option<PathBuf>,
     /// What the user gave with `-D`. Each goes to the client that its key belongs to.
     pub definitions: Vec<(String, String)>,
@@ -37,6 +54,9 @@ impl ClientSettings {
         let files = [
             ("core-site.xml", xml(&self.core())),
             ("yarn-site.xml", xml(&self.yarn())),
+            ("mapred-site.xml", xml(&self.mapreduce())),
+            ("flink/config.yaml", yaml(&self.flink())),
+            ("flink/log4j.properties", properties(&values(FLINK_LOGGING))),
             ("spark-defaults.conf", properties(&self.spark())),
             ("spark-env.sh", self.spark_env()),
         ];
@@ -49,7 +69,7 @@ impl ClientSettings {
                 path.display()
             );
         }
-        let written = fs::create_dir_all(&self.folder).and_then(|()| {
+        let written = fs::create_dir_all(self.folder.join("flink")).and_then(|()| {
             files.iter().try_for_each(|(name, text)| fs::write(self.folder.join(name), text))
         });
         written.with_context(|| format!("cannot write settings to {}", self.folder.display()))
@@ -71,11 +91,57 @@ impl ClientSettings {
             ("yarn.resourcemanager.connect.retry-interval.ms", "1000"),
             ("ipc.client.connect.max.retries", "1"),
             ("yarn.client.application-client-protocol.poll-interval-ms", "20"),
+            // Containers share the client's file system, so they can use its jars where they are.
+            ("yarn.application.classpath", "${java.class.path}"),
         ]);
-        let foreign = ["creel.", "celeborn.", "spark."];
+        let foreign = ["creel.", "celeborn.", "spark.", "mapreduce.", "yarn.app.mapreduce."];
         yarn.extend(self.given(|key| !foreign.iter().any(|prefix| key.starts_with(prefix))));
         yarn.extend(self.scheduler.iter().map(|(key, value)| (key.to_string(), value.clone())));
         yarn
+    }
+
+    fn mapreduce(&self) -> Values {
+        let mut mapreduce = values([
+            ("mapreduce.framework.name", "yarn"),
+            (
+                "yarn.app.mapreduce.am.staging-dir",
+                &self.scratch.join("staging").display().to_string(),
+            ),
+            ("yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms", "100"),
+            ("mapreduce.client.progressmonitor.pollinterval", "200"),
+            ("mapreduce.client.completion.pollinterval", "200"),
+            // Empty means that there is no history server, but Hadoop skips a value left empty.
+            ("mapreduce.jobhistory.address", "${env.CREEL_HISTORY_SERVER:-}"),
+            ("mapreduce.celeborn.master.endpoints", &self.shuffle_master.to_string()),
+        ]);
+        mapreduce.extend(
+            self.given(|key| {
+                key.starts_with("mapreduce.") || key.starts_with("yarn.app.mapreduce.")
+            }),
+        );
+        mapreduce
+    }
+
+    fn flink(&self) -> Values {
+        let opens =
+            FLINK_OPENS.split(' ').map(|name| format!(" --add-opens=java.base/{name}=ALL-UNNAMED"));
+        values([
+            ("execution.target", "yarn-application"),
+            (
+                "yarn.staging-directory",
+                &format!("file://{}", self.scratch.join("staging").display()),
+            ),
+            ("jobmanager.memory.process.size", "1024m"),
+            ("taskmanager.memory.process.size", "1536m"),
+            // Flink drops these on YARN if they say `localhost`.
+            ("jobmanager.bind-host", "127.0.0.1"),
+            ("taskmanager.bind-host", "127.0.0.1"),
+            (
+                "env.java.opts.all",
+                &format!("-XX:+IgnoreUnrecognizedVMOptions{}", opens.collect::<String>()),
+            ),
+            ("celeborn.master.endpoints", &self.shuffle_master.to_string()),
+        ])
     }
 
     fn spark(&self) -> Values {
@@ -99,6 +165,10 @@ impl ClientSettings {
         let for_client = self.given(|key| key.starts_with("celeborn.client."));
         spark.extend(for_client.map(|(key, value)| (format!("spark.{key}"), value)));
         spark.extend(self.given(|key| key.starts_with("spark.")));
+        spark.extend(
+            self.spark_shuffle_port
+                .map(|port| ("spark.shuffle.service.port".into(), port.to_string())),
+        );
         spark
     }
 
@@ -139,6 +209,11 @@ fn xml(values: &Values) -> String {
     };
     let properties: String = values.iter().map(property).collect();
     format!("<!-- {SIGNATURE} -->\n<configuration>\n{properties}</configuration>\n")
+}
+
+fn yaml(values: &Values) -> String {
+    let line = |(key, value): (&String, &String)| format!("{key}: {}\n", serde_json::json!(value));
+    format!("# {SIGNATURE}\n{}", values.iter().map(line).collect::<String>())
 }
 
 fn properties(values: &Values) -> String {

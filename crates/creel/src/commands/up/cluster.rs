@@ -11,12 +11,13 @@ use creel_linux::{files, machine};
 use creel_model::settings::Source;
 use creel_model::{ByteSize, Events, Settings};
 use creel_shuffle::master::{Master, MasterConfig};
+use creel_shuffle::node_local::{Engine, NodeLocal, NodeLocalConfig};
 use creel_yarn::scheduler::{self, Scheduler, SchedulerConfig};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::daemon::Daemon;
 use crate::daemon::listeners::listen;
-use crate::daemon::node::{Groundwork, Node, Plan, Stop};
+use crate::daemon::node::{Groundwork, Node, Plan, Services, Stop};
 use crate::history::History;
 use crate::web;
 
@@ -75,9 +76,10 @@ impl Cluster {
         }
         settings.set("celeborn.master.endpoints", shuffle_master, Source::Derived);
 
-        let mut started = Vec::new();
+        let mut started: Vec<(Arc<Node>, _)> = Vec::new();
         for number in 1..=nodes {
-            match start_node(&settings, layout, number, nodes, history.events()).await {
+            let first = started.first().and_then(|(node, _)| node.node_local.as_ref());
+            match start_node(&settings, layout, number, nodes, first, history.events()).await {
                 Ok(node) => started.push(node),
                 Err(error) => {
                     dissolve(started.iter().map(|(node, _)| node), &layout.scratch).await;
@@ -121,6 +123,10 @@ impl Cluster {
         tokio::time::timeout(READY_PATIENCE, registered).await.context("a node did not register")?
     }
 
+    pub fn spark_shuffle_port(&self) -> Option<u16> {
+        self.daemon.nodes.first()?.node_local.as_ref()?.port(Engine::Spark)
+    }
+
     pub async fn stop(self) {
         dissolve(self.daemon.nodes.iter(), &self.scratch).await;
     }
@@ -139,6 +145,7 @@ async fn start_node(
     layout: &Layout,
     number: u16,
     nodes: u16,
+    first_services: Option<&NodeLocal>,
     events: Events,
 ) -> Result<(Arc<Node>, TcpListener)> {
     let name = format!("node-{number}");
@@ -153,6 +160,9 @@ async fn start_node(
         ("yarn.nodemanager.resource.cpu-vcores", vcores.max(MIN_NODE_VCORES).to_string()),
         ("yarn.nodemanager.local-dirs", dir.join("local").display().to_string()),
         ("yarn.nodemanager.log-dirs", layout.logs.join(&name).display().to_string()),
+        ("yarn.nodemanager.aux-services", "spark_shuffle,mapreduce_shuffle".into()),
+        ("spark.shuffle.service.port", "0".into()),
+        ("mapreduce.shuffle.port", "0".into()),
         ("yarn.scheduler.minimum-allocation-mb", "128".into()),
         // A laptop's one disk is often nearly full, and there is no other to move to.
         (
@@ -178,6 +188,16 @@ async fn start_node(
     let port = if number == 1 && settings.is_set(&web) { settings.get(&web)?.port } else { None };
     settings.set(web.key(), format!("{LOOPBACK}:{}", port.unwrap_or(0)), Source::Derived);
 
+    let services = match first_services {
+        Some(first) => Services::Borrowed(first.services()),
+        None => {
+            let mut config = NodeLocalConfig::from_settings(&settings)?;
+            // Every node's default folder lies beneath this one.
+            config.local_folders.push(layout.scratch.clone());
+            config.owner_uid = Some(rustix::process::geteuid().as_raw());
+            Services::Own(config)
+        }
+    };
     let containers = Some(Groundwork::lay(&settings, &dir, None, events.clone())?);
-    Node::start(Plan { settings, dir, containers, shuffle: true, events }).await
+    Node::start(Plan { settings, dir, containers, services, shuffle: true, events }).await
 }

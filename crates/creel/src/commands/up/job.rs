@@ -24,6 +24,7 @@ pub async fn run(command: &[OsString], dir: &Path, conf: &Path, signals: &mut Si
     let mut job = Command::new(&command[0]);
     job.args(&command[1..]).envs(LOOPBACK_VARIABLES).env("CREEL_DIR", dir);
     job.envs(["HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR"].map(|name| (name, conf)));
+    job.env("FLINK_CONF_DIR", conf.join("flink"));
     let mut child = match job.spawn() {
         Ok(child) => child,
         Err(error) => {

@@ -104,6 +104,7 @@ async fn run(
             scratch: layout.scratch.clone(),
             scheduler: cluster.scheduler_settings.clone(),
             shuffle_master: cluster.shuffle_master,
+            spark_shuffle_port: cluster.spark_shuffle_port(),
             celeborn_client,
             definitions: args.sources.definitions,
         };

@@ -9,6 +9,7 @@ use creel_containers::{
     Collaborators, Containers, ContainersConfig, Helper, NodeAddress, Shutdown,
 };
 use creel_linux::user::User;
+use creel_model::auxiliary::AuxiliaryServices;
 use creel_model::settings::keys::daemon as keys;
 use creel_model::{Events, Settings};
 use creel_yarn::node::{self as yarn, Departure, LogReports, NodeConfig, NodeParts};
@@ -82,7 +83,13 @@ pub(super) struct Bound {
 }
 
 impl Bound {
-    pub async fn start(self, dir: &Path, http_port: u16, events: Events) -> Result<ContainersRole> {
+    pub async fn start(
+        self,
+        dir: &Path,
+        http_port: u16,
+        services: AuxiliaryServices,
+        events: Events,
+    ) -> Result<ContainersRole> {
         let Self { groundwork: Groundwork { config, yarn, enforcer, helper }, host, listener } =
             self;
         let log_reports = LogReports::default();
@@ -96,7 +103,7 @@ impl Bound {
                 port: listener.local_addr()?.port(),
                 http_port,
             },
-            services: Default::default(),
+            services,
             aggregator: None,
         };
         std::fs::create_dir_all(dir.join(YARN_STATE))?;

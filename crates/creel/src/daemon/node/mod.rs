@@ -1,6 +1,7 @@
 //! One node: its roles, started from its settings.
 
 mod containers_role;
+mod services;
 mod shuffle_role;
 
 use std::net::TcpListener;
@@ -11,6 +12,8 @@ use anyhow::{Context, Result};
 pub use containers_role::{ContainersRole, Groundwork};
 use creel_model::settings::keys::daemon as keys;
 use creel_model::{Events, Settings};
+use creel_shuffle::node_local::NodeLocal;
+pub use services::Services;
 pub use shuffle_role::ShuffleRole;
 
 use super::listeners::{Listeners, Web};
@@ -22,6 +25,7 @@ pub struct Plan {
     /// The node's own folder.
     pub dir: PathBuf,
     pub containers: Option<Groundwork>,
+    pub services: Services,
     pub shuffle: bool,
     pub events: Events,
 }
@@ -43,12 +47,13 @@ pub struct Node {
     pub http: String,
     pub containers: Option<ContainersRole>,
     pub shuffle: Option<ShuffleRole>,
+    pub node_local: Option<NodeLocal>,
 }
 
 impl Node {
     /// Also returns the listener that the node's web pages belong on.
     pub async fn start(plan: Plan) -> Result<(Arc<Self>, TcpListener)> {
-        let Plan { settings, dir, containers, shuffle, events } = plan;
+        let Plan { settings, dir, containers, services, shuffle, events } = plan;
 
         // Every port is bound before anything starts, so that a refusal has nothing to undo.
         let mut listeners = Listeners::open(&dir)?;
@@ -56,6 +61,7 @@ impl Node {
         let shuffle = shuffle.transpose()?;
         let containers =
             containers.map(|ground| ground.bind(&settings, &mut listeners)).transpose()?;
+        let services = services.bind(&settings, &mut listeners)?;
         let web = match (&containers, &shuffle) {
             (None, Some(shuffle)) => {
                 let keys = (&keys::WORKER_WEB_HOST, &keys::WORKER_WEB_PORT);
@@ -66,12 +72,14 @@ impl Node {
         listeners.remember()?;
 
         let Web { listener, url } = web;
-        let mut node = Self { dir, http: url, containers: None, shuffle: None };
+        let mut node = Self { dir, http: url, containers: None, shuffle: None, node_local: None };
         if let Some(bound) = shuffle {
             node.shuffle = Some(bound.start(events.clone()).await?);
         }
         if let Some(bound) = containers {
-            match bound.start(&node.dir, listener.local_addr()?.port(), events).await {
+            let (services, own) = services.open(&node.dir, node.shuffle.as_ref())?;
+            node.node_local = own;
+            match bound.start(&node.dir, listener.local_addr()?.port(), services, events).await {
                 Ok(role) => node.containers = Some(role),
                 Err(error) => {
                     node.stop(Stop::Restart).await;
@@ -79,6 +87,7 @@ impl Node {
                 }
             }
         }
+        node.node_local.iter_mut().for_each(NodeLocal::serve);
         Ok((Arc::new(node), listener))
     }
 
@@ -93,6 +102,7 @@ impl Node {
             NodeStatus { id: self.id(), http: self.http.clone(), ..Default::default() };
         self.containers.iter().for_each(|role| role.describe(&mut status));
         self.shuffle.iter().for_each(|role| role.describe(&mut status));
+        self.node_local.iter().for_each(|services| status.add("node_local", &services.status()));
         status
     }
 

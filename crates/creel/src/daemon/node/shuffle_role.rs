@@ -64,14 +64,16 @@ impl Bound {
         let copies: [_; LISTENERS] = [rpc, push, fetch, replicate].map(TcpListener::try_clone);
         let copies = copies.into_iter().collect::<Result<_, _>>()?;
         let ledger = Ledger::new(config.memory_bytes);
-        let worker = ShuffleWorker::start(config, listeners, ledger, events, handover).await?;
-        Ok(ShuffleRole { id, worker, listeners: copies, grace })
+        let worker =
+            ShuffleWorker::start(config, listeners, ledger.clone(), events, handover).await?;
+        Ok(ShuffleRole { id, worker, ledger, listeners: copies, grace })
     }
 }
 
 pub struct ShuffleRole {
     pub(super) id: String,
     pub worker: ShuffleWorker,
+    pub ledger: Ledger,
     /// Held apart from the worker's own, so that they stay open after it has stopped.
     listeners: Vec<TcpListener>,
     grace: Duration,

@@ -1,0 +1,62 @@
+//! Spark's and MapReduce's own shuffle services, which outlive the containers that they serve.
+
+use std::net::TcpListener;
+use std::path::Path;
+
+use anyhow::Result;
+use creel_machine::disk_threads::DiskPool;
+use creel_machine::ledger::{Ledger, MIN_CAPACITY_BYTES};
+use creel_model::Settings;
+use creel_model::auxiliary::AuxiliaryServices;
+use creel_model::settings::keys::daemon as keys;
+use creel_shuffle::node_local::{NodeLocal, NodeLocalConfig};
+
+use super::ShuffleRole;
+use crate::daemon::listeners::Listeners;
+
+/// For disks that the shuffle worker does not use. Threads start on demand.
+const THREADS_PER_DISK: usize = 8;
+
+/// Where a node's auxiliary services come from.
+pub enum Services {
+    Own(NodeLocalConfig),
+    /// Another node's. Spark expects one port on every node, so those of one machine must share.
+    Borrowed(AuxiliaryServices),
+}
+
+impl Services {
+    pub(super) fn bind(self, settings: &Settings, listeners: &mut Listeners) -> Result<Bound> {
+        let mut ports = Vec::new();
+        if let Self::Own(config) = &self {
+            let host =
+                settings.get(&keys::BIND_HOST)?.unwrap_or(settings.get(&keys::ADDRESS)?.host);
+            for service in &config.services {
+                let key = format!("creel.aux-services.{}.port", service.name);
+                ports.push(listeners.bind(&key, (host.clone(), service.port))?);
+            }
+        }
+        Ok(Bound(self, ports))
+    }
+}
+
+pub(super) struct Bound(Services, Vec<TcpListener>);
+
+impl Bound {
+    /// What containers may ask for, and the services themselves if they are this node's.
+    pub fn open(
+        self,
+        dir: &Path,
+        shuffle: Option<&ShuffleRole>,
+    ) -> Result<(AuxiliaryServices, Option<NodeLocal>)> {
+        let config = match self.0 {
+            Services::Own(config) => config,
+            Services::Borrowed(services) => return Ok((services, None)),
+        };
+        let disks = DiskPool::new(THREADS_PER_DISK);
+        shuffle.inspect(|role| role.worker.share_read_threads(&disks));
+        let ledger =
+            shuffle.map_or_else(|| Ledger::new(MIN_CAPACITY_BYTES), |role| role.ledger.clone());
+        let own = NodeLocal::open(config, self.1, dir, &ledger, &disks)?;
+        Ok((own.services(), Some(own)))
+    }
+}
