@@ -59,7 +59,7 @@ public final class ShuffleDriver {
     Application(String id, CelebornConf conf) {
       manager = new LifecycleManager(id, conf);
       client = new ShuffleClientImpl(id, conf, manager.getUserIdentifier());
-      client.setupLifecycleManagerRef(manager.self());
+      client.setupLifecycleManagerRef(manager.getHost(), manager.getPort());
     }
 
     void stop() {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use super::{JavaError, Steered};
+use super::{Conf, JavaError, Steered};
 use crate::peers::{Installed, ShuffleClient};
 
 type Result<T = ()> = std::result::Result<T, JavaError>;
@@ -28,7 +28,7 @@ impl Driver {
         &self,
         id: &str,
         masters: impl Display,
-        settings: &[(&str, &str)],
+        settings: Conf<'_>,
     ) -> Result<Application<'_>> {
         let mut arguments: Vec<(&str, &dyn Display)> = vec![
             ("application", &id),

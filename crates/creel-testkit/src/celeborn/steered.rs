@@ -56,7 +56,8 @@ impl Steered {
     }
 }
 
-pub(super) fn keep_on_loopback(command: &mut Command) {
+/// Celeborn and Spark otherwise listen on the address of the machine's name.
+pub fn keep_on_loopback(command: &mut Command) {
     for name in
         ["CELEBORN_LOCAL_IP", "CELEBORN_LOCAL_HOSTNAME", "SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME"]
     {

@@ -1,0 +1,139 @@
+//! What each release of the client can do with a healthy cluster.
+
+use std::fs;
+
+use creel_testkit::celeborn::{
+    AUTHENTICATION, Cluster, Driver, LocalSpark, Phase, Shape, keep_on_loopback,
+};
+use creel_testkit::peers::{self, Installed, ShuffleClient};
+use creel_testkit::{Run, Signal, java, long, needs_celeborn_home, needs_peer, wait_until};
+
+use crate::{MERGED, QUICK_RETRIES, REPLICATE, counter, total};
+
+#[test]
+fn the_newest_client_is_served() {
+    every_scenario(&needs_peer!(peers::SPARK), &needs_peer!(peers::CELEBORN_CLIENT));
+}
+
+#[test]
+fn each_installed_client_is_served_with_and_without_spark() {
+    long!();
+    let (home, spark) = (needs_celeborn_home!(), needs_peer!(peers::SPARK));
+    for client in ShuffleClient::all_in(&home.join("spark")) {
+        every_scenario(&spark, &client);
+        runs_a_job(&LocalSpark::start(&spark, &client.jar));
+    }
+}
+
+#[test]
+fn spark_4_is_served() {
+    long!();
+    let jars = fs::read_dir(needs_celeborn_home!().join("spark"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let jars: Vec<_> = jars
+        .filter(|jar| jar.to_string_lossy().contains("celeborn-client-spark-4-shaded"))
+        .collect();
+    if jars.is_empty() {
+        return creel_testkit::guard::skip("needs a Spark 4 client in $CELEBORN_HOME/spark");
+    }
+    let spark = needs_peer!(peers::SPARK_4_0);
+    jars.iter().for_each(|jar| runs_a_job(&LocalSpark::start(&spark, jar)));
+}
+
+#[test]
+fn a_client_that_is_too_old_is_told_so() {
+    let (spark, client) = (needs_peer!(peers::SPARK), needs_peer!(peers::CELEBORN_CLIENT_0_2));
+    let cluster = Cluster::start(0, &[]);
+    let mut old =
+        java::driver(&["celeborn/OldClient.java"], &[client.classpath(), spark.classpath()]);
+    keep_on_loopback(&mut old);
+    old.arg(&cluster.endpoints.public).run().mentions("too old for creel");
+}
+
+fn runs_a_job(spark: &LocalSpark) {
+    let cluster = Cluster::start(2, &[]);
+    assert_eq!(spark.run(&cluster.endpoints, REPLICATE, Phase::Reading, || {}), spark.expected);
+    assert!(total(&cluster.workers, "served_bytes") > 0);
+}
+
+fn every_scenario(spark: &Installed, client: &ShuffleClient) {
+    eprintln!("Celeborn client {}", client.version);
+    let driver = Driver::start(spark, client);
+    shuffles_are_written_read_and_expired(&driver);
+    a_lost_rack_loses_nothing(&driver);
+    a_user_over_quota_is_told_so(&driver);
+    authentication_admits_only_those_with_the_secret(&driver);
+}
+
+fn shuffles_are_written_read_and_expired(driver: &Driver) {
+    let cluster = Cluster::start(2, &[]);
+    let prompt = [("celeborn.client.shuffle.expired.checkInterval", "200ms")];
+    let application = driver.application("plain", &cluster.endpoints.public, &prompt).unwrap();
+    let (first, second) = (application.shuffle(0, Shape::SMALL), application.shuffle(1, MERGED));
+    first.round_trip().unwrap();
+    second.round_trip().unwrap();
+    assert_eq!(first.read(1..3).unwrap(), Shape::SMALL.bytes() / 2);
+    assert!(cluster.workers.iter().all(|worker| counter(worker, "served_bytes") > 0));
+
+    first.unregister().unwrap();
+    wait_until("one shuffle has expired on both workers", || {
+        total(&cluster.workers, "shuffles") == 2
+    });
+    second.read_all().unwrap();
+    application.stop().unwrap();
+    wait_until("both have expired", || total(&cluster.workers, "shuffles") == 0);
+}
+
+fn a_lost_rack_loses_nothing(driver: &Driver) {
+    let mut cluster = Cluster::start(0, &[]);
+    for rack in ["/east", "/east", "/west"] {
+        cluster.add_worker(&[("creel.shuffle.rack", rack)]);
+    }
+    let conf =
+        [REPLICATE, QUICK_RETRIES, &[("celeborn.client.reserveSlots.rackaware.enabled", "true")]]
+            .concat();
+    let application = driver.application("racks", &cluster.endpoints.public, &conf).unwrap();
+    let shuffle = application.shuffle(0, Shape { partitions: 12, ..MERGED });
+    shuffle.round_trip().unwrap();
+    cluster.workers.drain(..2).for_each(|mut east| drop(east.stop(Signal::KILL)));
+    shuffle.read_all().unwrap();
+    application.stop().unwrap();
+}
+
+fn a_user_over_quota_is_told_so(driver: &Driver) {
+    let conf = [
+        ("celeborn.quota.user.diskBytesWritten", "100k"),
+        ("celeborn.master.userResourceConsumption.update.interval", "1s"),
+    ];
+    let cluster = Cluster::start(1, &conf);
+    let application = driver.application("greedy", &cluster.endpoints.public, &[]).unwrap();
+    assert_eq!(application.quota_objection().unwrap(), None);
+    application.shuffle(0, Shape::SMALL).round_trip().unwrap();
+    wait_until("the quota is used up", || {
+        application.quota_objection().unwrap().is_some_and(|why| why.contains("its quota is 100"))
+    });
+    application.stop().unwrap();
+}
+
+fn authentication_admits_only_those_with_the_secret(driver: &Driver) {
+    let mut cluster = Cluster::start(2, AUTHENTICATION);
+    let masters = cluster.endpoints.public.clone();
+    let owner =
+        driver.application("owner", &masters, &[AUTHENTICATION, REPLICATE].concat()).unwrap();
+    owner.shuffle(0, MERGED).round_trip().unwrap();
+    cluster.master.restart(Signal::KILL);
+    owner.shuffle(1, Shape::SMALL).round_trip().unwrap();
+
+    let impatient = [
+        ("celeborn.masterClient.maxRetries", "1"),
+        ("celeborn.client.registerShuffle.maxRetries", "1"),
+        ("celeborn.client.registerShuffle.retryWait", "1ms"),
+    ];
+    let stranger = driver.application("stranger", &masters, &impatient).unwrap();
+    stranger.shuffle(0, Shape::SMALL).push(0..1).unwrap_err();
+    assert!(driver.jvm.process.log().contains("set celeborn.auth.enabled=true"));
+    assert_eq!(cluster.master.status()["master"]["shuffles"], 2);
+    stranger.stop().unwrap();
+    owner.stop().unwrap();
+}

@@ -1,0 +1,22 @@
+//! Stock Celeborn clients against `creel master` and shuffle workers, each a process of its own.
+
+mod clients;
+mod failures;
+mod mixed;
+
+use creel_testkit::Creel;
+use creel_testkit::celeborn::{Conf, Shape};
+
+const REPLICATE: Conf<'static> = &[("celeborn.client.push.replicate.enabled", "true")];
+/// By default a client waits 5 s between its tries to reach a dead server.
+const QUICK_RETRIES: Conf<'static> =
+    &[("celeborn.data.io.retryWait", "100ms"), ("celeborn.rpc.io.retryWait", "100ms")];
+const MERGED: Shape = Shape { merged: true, ..Shape::SMALL };
+
+fn counter(worker: &Creel, name: &str) -> u64 {
+    worker.shuffle_status()[name].as_u64().unwrap_or_else(|| panic!("the status has no {name}"))
+}
+
+fn total(workers: &[Creel], name: &str) -> u64 {
+    workers.iter().map(|worker| counter(worker, name)).sum()
+}
