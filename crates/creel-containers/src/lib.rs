@@ -30,6 +30,7 @@ mod startup;
 mod status;
 mod store;
 mod sweep;
+mod trial;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -41,6 +42,7 @@ pub use logs::{ApplicationLogs, ContainerLogs, LogAggregator, LogFile};
 pub use request::{ContainerRequest, LocalResource, ResourceKind, ResourceUrl, Signal, Visibility};
 pub use startup::{Collaborators, NodeAddress, StartError};
 pub use status::{ApplicationStatus, ContainerStatus, Health, Phase, Summary};
+pub use trial::launch_trial;
 
 /// Runs `work` where it may block.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

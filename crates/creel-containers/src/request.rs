@@ -50,9 +50,14 @@ impl ContainerRequest {
         }
     }
 
-    /// Checks the names that become paths on the node.
+    /// Checks the names that become paths on the node, and that a plain process is what it asks for.
     pub(crate) fn validate(&self) -> Result<(), String> {
         layout::check_user_name(&self.user)?;
+        if let Some(runtime) = self.environment.get("YARN_CONTAINER_RUNTIME_TYPE")
+            && !matches!(runtime.as_str(), "" | "default")
+        {
+            return Err(format!("the container runtime `{runtime}` is not supported on this node"));
+        }
         let confine = |name: &String| {
             let link = layout::confined(Path::new(name)).filter(|link| link.file_name().is_some());
             link.ok_or_else(|| format!("the link name {name:?} escapes the working folder"))

@@ -19,6 +19,7 @@ use crate::disks::Disks;
 use crate::driver::{self, Driver, Start};
 use crate::enforce::Enforcer;
 use crate::health::{Breaker, HealthScript};
+use crate::helper::Home;
 use crate::launch::Supervised;
 use crate::localize::{Cache, Localized};
 use crate::node::Node;
@@ -178,8 +179,10 @@ fn pick_up(node: &Node, mut record: ContainerRecord) -> (Arc<Container>, Start) 
     if record.ending.is_some() {
         return (node.new_container(record, Phase::CleanedUp), Start::Ended);
     }
-    let is_readable =
-        record.home.as_ref().is_some_and(|home| node.local.is_readable(&home.local_dir));
+    // A folder that has left the settings still holds the status files of its containers.
+    let is_readable = record.home.as_ref().is_some_and(|Home { local_dir, .. }| {
+        node.local.is_readable(local_dir) || !node.config.local_dirs.contains(local_dir)
+    });
     let Some(supervised) =
         Supervised::adopt(record.status_file().filter(|_| is_readable), record.processes)
     else {

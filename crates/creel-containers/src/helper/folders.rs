@@ -8,7 +8,6 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use creel_linux::files;
-use creel_linux::process::ProcessId;
 use creel_linux::user::User;
 use creel_model::{ApplicationId, ContainerId};
 use rustix::fs::{FileType, Gid, Mode, OFlags, Uid, fchmod, fchown, fstat, mkdirat, openat};
@@ -108,17 +107,6 @@ impl Job<'_> {
             io::Result::Ok(())
         };
         self.as_account(|| trim().map_err(|error| Failure::in_job_folder("trim", &folder, error)))
-    }
-
-    /// Fails if `process` is another account's. One that has ended is nobody's.
-    pub fn require_owner(&self, process: ProcessId) -> Result<(), Failure> {
-        match (&self.account, process.uid()) {
-            (Some(account), Ok(uid)) if uid != account.uid => Err(Failure::job(format!(
-                "process {} does not belong to {}",
-                process.pid, account.name
-            ))),
-            _ => Ok(()),
-        }
     }
 
     fn prepare_logs(&self, log_dir: &Path, id: ContainerId) -> Result<(), Failure> {

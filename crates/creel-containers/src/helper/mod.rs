@@ -16,7 +16,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 
 use creel_linux::user::User;
@@ -24,6 +24,7 @@ use rustix::net::{
     AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
     sendmsg, socketpair,
 };
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::orders::{Home, Launch, Order, Reply};
 pub(crate) use self::server::run;
@@ -39,7 +40,7 @@ pub struct Helper(Arc<Link>);
 struct Link {
     control: OwnedFd,
     ownership: String,
-    process: Option<Child>,
+    lost: CancellationToken,
 }
 
 impl Helper {
@@ -51,7 +52,7 @@ impl Helper {
             .name("helper".into())
             .spawn(move || server::serve(&served, mandate))?;
         let ownership = format!("uid {}", rustix::process::geteuid().as_raw());
-        Ok(Self(Arc::new(Link { control, ownership, process: None })))
+        Ok(Self(Arc::new(Link { control, ownership, lost: CancellationToken::new() })))
     }
 
     /// Starts a root process that runs containers as other users, and hands the local and log
@@ -70,9 +71,20 @@ impl Helper {
             hidden::HELPER,
             &Mandate::new(config, Some(switching)),
         )?;
-        let process = command.stdin(served).stdout(Stdio::null()).process_group(0).spawn()?;
+        let mut process = command.stdin(served).stdout(Stdio::null()).process_group(0).spawn()?;
+        let lost = CancellationToken::new();
+        let alive = lost.clone().drop_guard();
+        std::thread::Builder::new()
+            .name("helper".into())
+            .spawn(move || drop((process.wait(), alive)))?;
         let ownership = format!("{} under {}:{}", config.users.ownership(), daemon.uid, daemon.gid);
-        Ok(Self(Arc::new(Link { control, ownership, process: Some(process) })))
+        Ok(Self(Arc::new(Link { control, ownership, lost })))
+    }
+
+    /// Resolves if the helper dies. No container can then be started or stopped, so the daemon
+    /// should exit, and let the next one adopt them.
+    pub async fn lost(&self) {
+        self.0.lost.cancelled().await;
     }
 
     /// Differs between two helpers if the files made by one are of no use to the other.
@@ -133,16 +145,6 @@ impl Helper {
         drop(theirs);
         frames::write(&ours, order)?;
         Ok(ours)
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        if let Some(process) = &mut self.process
-            && rustix::net::shutdown(&self.control, rustix::net::Shutdown::Both).is_ok()
-        {
-            let _ = process.wait();
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The helper's side. It may be root, so it trusts only its mandate, and checks every order.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -15,6 +16,7 @@ use creel_linux::cgroup::Placement;
 use creel_linux::process::ProcessId;
 use creel_linux::user::User;
 use creel_model::ApplicationId;
+use parking_lot::Mutex;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
@@ -37,6 +39,9 @@ pub struct Mandate {
     local_dirs: Vec<PathBuf>,
     log_dirs: Vec<PathBuf>,
     switching: Option<Switching>,
+    /// The accounts that have passed the rules, so that a stop does not depend on a directory service.
+    #[serde(skip)]
+    approved_uids: Mutex<HashSet<u32>>,
 }
 
 /// Present when the helper is root and jobs run as other users.
@@ -85,7 +90,7 @@ pub fn serve(control: impl AsFd, mandate: Mandate) -> io::Result<()> {
 impl Mandate {
     pub fn new(config: &ContainersConfig, switching: Option<Switching>) -> Self {
         let ContainersConfig { program, local_dirs, log_dirs, .. } = config.clone();
-        Self { program, local_dirs, log_dirs, switching }
+        Self { program, local_dirs, log_dirs, switching, approved_uids: Mutex::default() }
     }
 
     fn answer(&self, stream: UnixStream, file: Option<File>) -> io::Result<()> {
@@ -189,7 +194,7 @@ impl Mandate {
         else {
             return Ok(());
         };
-        self.job(user)?.require_owner(leader)?;
+        self.require_job_process(user, leader)?;
         match process::kill_process_group(group, signal) {
             Ok(()) | Err(Errno::SRCH) => Ok(()),
             Err(errno) => Err(cannot_signal(leader, &errno.into())),
@@ -197,9 +202,8 @@ impl Mandate {
     }
 
     fn kill(&self, user: &str, processes: &[ProcessId]) -> Result<(), Failure> {
-        let job = self.job(user)?;
         let kill = |process: &ProcessId| {
-            job.require_owner(*process)?;
+            self.require_job_process(user, *process)?;
             process.signal(process::Signal::KILL).map_err(|error| cannot_signal(*process, &error))
         };
         // One refusal must not spare the rest.
@@ -220,7 +224,19 @@ impl Mandate {
         let switching = self.switching.as_ref();
         let account =
             switching.map(|with| with.rules.account_for(user, &with.daemon)).transpose()?;
+        self.approved_uids.lock().extend(account.as_ref().map(|account| account.uid));
         Ok(Job { user, account, daemon: switching.map(|with| &with.daemon) })
+    }
+
+    /// Fails unless `process` has ended, or its account may run containers.
+    fn require_job_process(&self, user: &str, process: ProcessId) -> Result<(), Failure> {
+        let (Some(_), Ok(uid)) = (&self.switching, process.uid()) else { return Ok(()) };
+        let is_approved = self.approved_uids.lock().contains(&uid);
+        if is_approved || self.job(user)?.account.is_some_and(|account| account.uid == uid) {
+            Ok(())
+        } else {
+            Err(Failure::job(format!("process {} does not belong to {user}", process.pid)))
+        }
     }
 
     /// The supervisor writes into these folders as root.
@@ -258,4 +274,72 @@ fn not_ours(path: &Path) -> Failure {
 
 fn cannot_signal(process: ProcessId, error: &io::Error) -> Failure {
     Failure::node(format!("cannot signal process {}: {error}", process.pid))
+}
+
+#[cfg(test)]
+mod tests {
+    use creel_model::Settings;
+
+    use super::*;
+
+    fn mandate(root: &Path) -> Mandate {
+        let settings = Settings::default()
+            .with("yarn.nodemanager.local-dirs", root.join("local").display())
+            .with("yarn.nodemanager.log-dirs", root.join("logs").display());
+        let config = ContainersConfig::from_settings(&settings).unwrap();
+        let daemon = User {
+            name: "creel".into(),
+            uid: 1500,
+            gid: 1500,
+            groups: Vec::new(),
+            home: "/".into(),
+        };
+        Mandate::new(&config, Some(Switching { daemon, rules: config.users.clone() }))
+    }
+
+    #[test]
+    fn it_removes_only_what_is_beneath_its_folders() {
+        let root = tempfile::tempdir().unwrap();
+        let (local, precious) = (root.path().join("local"), root.path().join("outside/precious"));
+        std::fs::create_dir_all(&precious).unwrap();
+        std::fs::create_dir_all(local.join("own")).unwrap();
+        std::os::unix::fs::symlink("../outside", local.join("door")).unwrap();
+        let mandate = mandate(root.path());
+        for path in [
+            "outside/precious",
+            "local/../outside/precious",
+            "local/door/precious",
+            "local",
+            "local/.",
+        ] {
+            assert!(mandate.remove(&root.path().join(path)).is_err(), "{path}");
+        }
+        assert_eq!(
+            mandate.remove(&local.join("own")).and(mandate.remove(&local.join("door"))),
+            Ok(())
+        );
+        assert!(precious.exists() && local.read_dir().unwrap().count() == 0);
+    }
+
+    #[test]
+    fn it_refuses_other_folders_cgroups_and_processes() {
+        let root = tempfile::tempdir().unwrap();
+        let (mandate, application) =
+            (mandate(root.path()), ApplicationId { cluster_timestamp: 1, id: 1 });
+        assert!(
+            mandate
+                .prepare_localizer("alice", application, &[root.path().to_owned()], false)
+                .is_err()
+        );
+        assert!(mandate.prepare_localizer("..", application, &[], false).is_err());
+        let placement = serde_json::from_value(serde_json::json!({ "v1": [root.path()] })).unwrap();
+        assert!(mandate.require_own_cgroups(&placement).is_err());
+
+        let mut bystander =
+            Command::new("cat").stdin(Stdio::piped()).process_group(0).spawn().unwrap();
+        let process = ProcessId::of(bystander.id().cast_signed()).unwrap();
+        assert!(mandate.kill("alice", &[process]).is_err());
+        assert!(mandate.signal_group("alice", process, Signal::Kill).is_err());
+        assert!(bystander.wait().unwrap().success());
+    }
 }

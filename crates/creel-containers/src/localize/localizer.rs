@@ -13,6 +13,7 @@ use std::sync::{Arc, mpsc};
 
 use creel_linux::user::User;
 use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::tree::{Limits, Tree};
@@ -20,6 +21,9 @@ use super::{fetch, source};
 use crate::failure::Failure;
 use crate::helper::Reply;
 use crate::{LocalResource, Visibility, frames};
+
+/// An archive's names and index are read into memory, and may claim any size.
+const MAX_HEAP_BYTES: u64 = 1 << 30;
 
 /// The daemon's first message.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,6 +50,9 @@ pub struct Downloaded {
 /// Returns as soon as the daemon hangs up, which ends the process and any download in it.
 pub fn run(account: Option<User>) -> io::Result<()> {
     let daemon = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let inherited = getrlimit(Resource::Data).maximum.unwrap_or(u64::MAX);
+    let limit = Some(MAX_HEAP_BYTES.min(inherited));
+    setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit })?;
     account.as_ref().map_or(Ok(()), User::assume)?;
     frames::write(&daemon, &Reply::Done)?;
     let Ok(config) = frames::read::<LocalizerConfig>(&daemon) else { return Ok(()) };

@@ -1,0 +1,119 @@
+use std::fs;
+
+use creel_containers::Phase;
+use creel_containers::ResourceKind::File;
+use creel_containers::Visibility::Public;
+use creel_machine::disk_health::Condition::{self, Broken, Full, Healthy};
+use creel_model::ExitStatus;
+use creel_testkit::{needs_root, wait_for, wait_until};
+
+use crate::node::*;
+
+#[test]
+fn full_and_broken_disks_leave_use_and_return() {
+    needs_root!();
+    isolated_with_mounts(|root| {
+        let [a, b, logs] = ["a", "b", "logs"].map(|name| root.join(name).display().to_string());
+        sh(&format!(
+            "for disk in {a} {b} {logs}; do mkdir $disk && mount -t tmpfs -o size=4m tmpfs $disk; done"
+        ));
+        let node = Setup::new(root)
+            .set("yarn.nodemanager.local-dirs", format!("{a},{b}"))
+            .set("yarn.nodemanager.disk-health-checker.interval-ms", 100)
+            .set(
+                "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage",
+                50,
+            )
+            .start();
+        let reach = |conditions: [Condition; 2]| {
+            wait_until("the disks' conditions", || {
+                node.summary().local_dirs.iter().map(|dir| dir.condition).eq(conditions)
+            });
+        };
+        let file = resource(&write(&root.join("file"), "x", 0o644), File, Public);
+        // The disks of its working folder, of its resource, and of its `LOCAL_DIRS`.
+        let disks = |number| {
+            let code = "echo $PWD $(readlink file) $LOCAL_DIRS | grep -o '/[ab]/' | tr -d '/\\n'";
+            node.output(with(bash(number, code), [("file", file.clone())]))
+        };
+        node.keep_running(bash(1, "echo up; sleep 600"));
+        assert_eq!(disks(2), "baab");
+
+        sh(&format!("head -c 3M /dev/zero >{a}/filler"));
+        reach([Full, Healthy]);
+        assert_eq!(disks(3), "bab");
+        assert!(node.health().healthy && node.health().report.contains(&a));
+
+        wait_until("the disk to break", || remount_read_only(&b));
+        reach([Full, Broken]);
+        assert_ended(&node.run(bash(4, "true")), -101, "no local folder can be written");
+        assert!(node.health().healthy && node.status(id(1)).unwrap().phase == Phase::Running);
+        node.stop(id(1), ExitStatus::KILLED_BY_APPLICATION_MASTER, "").unwrap();
+        wait_until("the idle node to report its fault", || !node.health().healthy);
+
+        sh(&format!("rm {a}/filler && mount -o remount,rw {b}"));
+        reach([Healthy, Healthy]);
+        assert!(disks(5).ends_with("aab") && node.health().healthy);
+    });
+}
+
+/// Fails while a file there is open for writing.
+fn remount_read_only(disk: &str) -> bool {
+    std::process::Command::new("mount").args(["-o", "remount,ro", disk]).status().unwrap().success()
+}
+
+#[test]
+fn a_health_script_is_judged_as_hadoop_judges_it() {
+    isolated(|root| {
+        let behave = |code: &str| {
+            fs::rename(write(&root.join("draft"), code, 0o644), root.join("behaviour")).unwrap()
+        };
+        behave("echo fine");
+        let node = Setup::new(root)
+            .set("yarn.nodemanager.health-checker.scripts", "fan")
+            .set("yarn.nodemanager.health-checker.fan.path", "/bin/bash")
+            .set(
+                "yarn.nodemanager.health-checker.fan.opts",
+                format!("{}/behaviour,left", root.display()),
+            )
+            .set("yarn.nodemanager.health-checker.fan.timeout-ms", 2000)
+            .set("yarn.nodemanager.health-checker.interval-ms", 50)
+            .start();
+        let changes = node.changes();
+        behave("echo note; echo ERROR: $1 fan");
+        wait_until("the script's report", || node.health().report == "ERROR: left fan");
+        assert!(!node.health().healthy);
+        wait_until("the change's announcement", || changes.has_changed().unwrap());
+        behave("echo ERROR: a broken script; exit 1");
+        wait_until("health", || node.health().healthy);
+
+        behave(&format!("sleep 600 & echo $! >>{}/pids; wait", root.display()));
+        let child = wait_for("its child", || {
+            fs::read_to_string(root.join("pids")).ok()?.lines().next()?.parse().ok()
+        });
+        wait_until("the time limit", || node.health().report.contains("took longer"));
+        wait_until("the child's death", || !is_alive(child));
+    });
+}
+
+#[test]
+fn repeated_launch_failures_of_the_nodes_own_pause_admission() {
+    isolated(|root| {
+        let mut setup = Setup::new(root).set("creel.containers.max-launch-failures", 3);
+        let creel = std::mem::replace(&mut setup.program, root.join("missing"));
+        let node = setup.start();
+        for number in 1..=3 {
+            assert!(node.health().healthy);
+            assert_ended(&node.run(bash(number, "true")), -100, "cannot run");
+        }
+        assert_ended(&node.run(bash(4, "true")), -102, "3 launches in a row failed");
+        assert!(!node.health().healthy);
+        node.shut_down(creel_containers::Shutdown::RemoveAll);
+
+        let node = setup.set("creel.containers.launch-failure-pause", "200ms").start();
+        (1..=3).for_each(|number| drop(node.run(bash(number, "true"))));
+        std::os::unix::fs::symlink(creel, root.join("missing")).unwrap();
+        wait_until("the pause to end", || node.health().healthy);
+        node.output(bash(4, "true"));
+    });
+}
