@@ -111,6 +111,17 @@ impl Enforcer {
         self.0.roster.sweep_leftovers();
     }
 
+    /// Removes the cgroups beside this enforcer's that `is_abandoned` names, if they are empty.
+    pub fn remove_empty(&self, is_abandoned: impl Fn(&str) -> bool) {
+        let containers = &self.0.hierarchy.containers;
+        for name in containers.child_names().unwrap_or_default() {
+            let cgroup = containers.child(&name);
+            if is_abandoned(&name) && cgroup.pids().is_ok_and(|pids| pids.is_empty()) {
+                let _ = cgroup.remove();
+            }
+        }
+    }
+
     pub fn set_node_vcores(&self, vcores: u32) {
         self.change_cpu(|policy| policy.node_vcores = vcores);
     }

@@ -9,6 +9,7 @@ mod node;
 mod ps;
 mod reload;
 mod resize;
+mod run;
 mod status;
 mod top;
 mod up;
@@ -31,6 +32,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
     Up(up::Args),
     Node(node::Args),
     Master(master::Args),
@@ -51,7 +53,13 @@ enum Command {
 }
 
 pub fn execute() -> Result<ExitCode> {
-    match Cli::parse().command {
+    let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
+    let cli = match Cli::try_parse() {
+        Err(error) if is_run && error.use_stderr() => return Ok(run::refuse(&error)),
+        parsed => parsed.unwrap_or_else(|error| error.exit()),
+    };
+    match cli.command {
+        Command::Run(args) => run::execute(args),
         Command::Up(args) => up::execute(args),
         Command::Node(args) => node::execute(args),
         Command::Master(args) => master::execute(args),
