@@ -113,12 +113,21 @@ pub struct Application {
     pub activity: TaskTracker,
     /// It has finished, and nothing remains but logs that are being kept.
     pub settled: CancellationToken,
+    /// How its new tasks end, while it has too much on the disks.
+    pub over_disk_cap: Mutex<Option<Ending>>,
 }
 
 impl Application {
     pub fn new(record: ApplicationRecord, slot: Slot) -> Arc<Self> {
-        let (activity, settled) = Default::default();
-        Arc::new(Self { id: record.id, record: Mutex::new(record), slot, activity, settled })
+        let (activity, settled, over_disk_cap) = Default::default();
+        Arc::new(Self {
+            id: record.id,
+            record: Mutex::new(record),
+            slot,
+            activity,
+            settled,
+            over_disk_cap,
+        })
     }
 
     pub fn stage(&self) -> Stage {

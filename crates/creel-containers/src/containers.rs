@@ -86,7 +86,8 @@ impl Containers {
     /// A node that takes no containers still accepts one, and ends it with a status that costs the job nothing.
     pub async fn launch(&self, request: ContainerRequest) -> Result<(), LaunchError> {
         request.validate().map_err(LaunchError::Invalid)?;
-        let record = ContainerRecord::new(request, self.find_home(), epoch_ms());
+        let home = self.find_home(&request);
+        let record = ContainerRecord::new(request, home, epoch_ms());
         let request = &record.request;
         let accepted = ContainerEvent::Accepted {
             container: request.id,
@@ -112,7 +113,7 @@ impl Containers {
         is_recorded.await.map_err(|_| shutting_down())
     }
 
-    fn find_home(&self) -> Result<Home, Ending> {
+    fn find_home(&self, request: &ContainerRequest) -> Result<Home, Ending> {
         let node = &self.0;
         let refuse = |status, reason: &str| {
             Ending::new(status, format!("The node takes no new containers: {reason}."))
@@ -122,6 +123,13 @@ impl Containers {
         }
         if let Some(refusal) = node.assess().refusal {
             return Err(refuse(refusal.exit_status, &refusal.diagnostics));
+        }
+        let application =
+            node.application(request.id.application()).filter(|_| !request.is_application_master);
+        if let Some(ending) =
+            application.and_then(|application| application.over_disk_cap.lock().clone())
+        {
+            return Err(ending);
         }
         let home = node
             .local
@@ -291,7 +299,7 @@ impl Containers {
 
     /// A container's logs, until they are aggregated or their retention ends.
     pub fn logs(&self, id: ContainerId) -> Option<ContainerLogs> {
-        let application = self.0.registry.lock().applications.get(&id.application())?.clone();
+        let application = self.0.application(id.application())?;
         application.record.lock().logs(id, self.0.logs.readable())
     }
 

@@ -1,62 +1,117 @@
 //! The local dirs or the log dirs, by what they are still good for.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use creel_machine::disk_health::{Condition, Folders, Policy};
 use creel_model::Events;
+use parking_lot::Mutex;
+
+use crate::blocking;
+
+const LOAD_INTERVAL: Duration = Duration::from_secs(2);
+/// A device gets no new work while it is busy for this much more of the time than the calmest.
+const LOAD_MARGIN: f64 = 0.3;
 
 #[derive(Clone)]
 pub struct Disks {
     paths: Arc<[PathBuf]>,
     pub folders: Folders,
+    /// The share of the time for which each one's device has lately been busy.
+    loads: Arc<Mutex<Vec<f64>>>,
     turn: Arc<AtomicUsize>,
 }
 
 impl Disks {
     pub fn watch(paths: &[PathBuf], policy: Policy, events: &Events) -> Self {
         let folders = Folders::watch(paths.to_vec(), policy, events.clone());
-        Self { paths: paths.into(), folders, turn: Arc::default() }
+        let loads = Arc::new(Mutex::new(vec![0.0; paths.len()]));
+        Self { paths: paths.into(), folders, loads, turn: Arc::default() }
     }
 
     /// Those that take new data.
     pub fn writable(&self) -> Vec<PathBuf> {
-        self.having(&[Condition::Healthy])
+        self.having(&[Condition::Healthy]).map(|index| self.paths[index].clone()).collect()
     }
 
     /// Those whose files can be read and deleted.
     pub fn readable(&self) -> Vec<PathBuf> {
         self.having(&[Condition::Healthy, Condition::Full])
+            .map(|index| self.paths[index].clone())
+            .collect()
     }
 
     pub fn is_readable(&self, path: &Path) -> bool {
-        self.index_of(path).is_some_and(|index| {
-            matches!(self.folders.condition(index), Condition::Healthy | Condition::Full)
-        })
+        self.having(&[Condition::Healthy, Condition::Full]).any(|index| self.paths[index] == path)
     }
 
-    /// The writable ones take turns.
+    /// The writable ones that are not busy take turns.
     pub fn choose(&self) -> Option<PathBuf> {
-        let mut writable = self.writable();
-        let index = self.turn.fetch_add(1, Ordering::Relaxed).checked_rem(writable.len())?;
-        Some(writable.swap_remove(index))
+        let calm = calmest(self.having(&[Condition::Healthy]).collect(), &self.loads.lock());
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed).checked_rem(calm.len())?;
+        Some(self.paths[calm[turn]].clone())
     }
 
     /// Has a folder checked now, after an error there.
     pub fn suspect(&self, path: &Path) {
-        self.index_of(path).inspect(|index| self.folders.suspect(*index));
+        self.paths
+            .iter()
+            .position(|known| known == path)
+            .inspect(|index| self.folders.suspect(*index));
     }
 
-    fn index_of(&self, path: &Path) -> Option<usize> {
-        self.paths.iter().position(|known| known == path)
+    /// Follows the load on the devices. The kernel's count includes shuffle, HDFS and all else on them.
+    pub async fn follow_load(self) {
+        let mut earlier: Option<(Instant, Vec<Option<Duration>>)> = None;
+        while self.paths.len() > 1 {
+            let disks = self.clone();
+            let sample =
+                move || disks.paths.iter().map(|path| disks.busy_time(path)).collect::<Vec<_>>();
+            let (times, now) = (blocking(sample).await, Instant::now());
+            if let Some((then, before)) = earlier.replace((now, times.clone())) {
+                let busy =
+                    times.into_iter().zip(before).map(|(time, before)| time?.checked_sub(before?));
+                *self.loads.lock() = busy
+                    .map(|busy| busy.unwrap_or_default().div_duration_f64(now - then))
+                    .collect();
+            }
+            tokio::time::sleep(LOAD_INTERVAL).await;
+        }
     }
 
-    fn having(&self, conditions: &[Condition]) -> Vec<PathBuf> {
-        let paths = self.paths.iter().enumerate();
-        paths
-            .filter(|(index, _)| conditions.contains(&self.folders.condition(*index)))
-            .map(|(_, path)| path.clone())
-            .collect()
+    /// For how long the device has had requests in flight since boot, if there is one device.
+    fn busy_time(&self, path: &Path) -> Option<Duration> {
+        const IO_TICKS_FIELD: usize = 9;
+        let device = self.is_readable(path).then(|| path.metadata())?.ok()?.dev();
+        let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+        let counters =
+            std::fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/stat")).ok()?;
+        counters.split_whitespace().nth(IO_TICKS_FIELD)?.parse().ok().map(Duration::from_millis)
+    }
+
+    fn having(&self, conditions: &[Condition]) -> impl Iterator<Item = usize> {
+        (0..self.paths.len()).filter(|index| conditions.contains(&self.folders.condition(*index)))
+    }
+}
+
+fn calmest(mut candidates: Vec<usize>, loads: &[f64]) -> Vec<usize> {
+    let least = candidates.iter().map(|index| loads[*index]).fold(f64::INFINITY, f64::min);
+    candidates.retain(|index| loads[*index] <= least + LOAD_MARGIN);
+    candidates
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_is_passed_over_only_for_a_much_calmer_one() {
+        let loads = [0.9, 0.1, 0.3, 1.0];
+        assert_eq!(calmest(vec![0, 1, 2, 3], &loads), [1, 2]);
+        assert_eq!(calmest(vec![0, 3], &loads), [0, 3]);
+        assert!(calmest(Vec::new(), &loads).is_empty());
     }
 }

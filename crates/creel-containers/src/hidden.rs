@@ -25,6 +25,8 @@ pub fn run_hidden_subcommand() -> Option<ExitCode> {
         LOCALIZER => |argument| localize::run(serde_json::from_str(argument)?),
         _ => return None,
     };
+    // Whatever was open when the daemon was started must not reach a job.
+    creel_linux::process::close_inherited_descriptors();
     // Otherwise `top` would show `exe`, after `/proc/self/exe`.
     let _ = std::fs::write("/proc/self/comm", name.replace("__", "creel-"));
     Some(match run(&argument) {

@@ -11,6 +11,7 @@ mod config;
 mod container;
 mod containers;
 mod diagnostics;
+mod disk_use;
 mod disks;
 mod driver;
 pub mod enforce;

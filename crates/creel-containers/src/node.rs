@@ -88,6 +88,10 @@ impl Node {
             .collect()
     }
 
+    pub fn application(&self, id: ApplicationId) -> Option<Arc<Application>> {
+        self.registry.lock().applications.get(&id).cloned()
+    }
+
     pub fn applications(&self) -> Vec<Arc<Application>> {
         self.registry.lock().applications.values().cloned().collect()
     }

@@ -25,7 +25,7 @@ use crate::localize::{Cache, Localized};
 use crate::node::Node;
 use crate::store::{self, NewerRecord};
 use crate::sweep::Leftovers;
-use crate::{ContainersConfig, Helper, LogAggregator, Phase, epoch_ms, layout};
+use crate::{ContainersConfig, Helper, LogAggregator, Phase, disk_use, epoch_ms, layout};
 
 /// A predecessor that was just killed may take this long to let go of the folders.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -121,6 +121,13 @@ pub fn start(
         node.spawn(application.conclude(node.clone()));
     }
     node.spawn(trim_caches(node.clone()));
+    node.spawn(node.local.clone().follow_load());
+    for disks in [&node.local, &node.logs] {
+        node.spawn(disk_use::name_fillers(node.clone(), disks.clone()));
+    }
+    if let Some(cap) = node.config.max_application_disk {
+        node.spawn(disk_use::hold_to_cap(node.clone(), cap));
+    }
     for (position, script) in node.config.health_scripts.iter().enumerate() {
         node.spawn(run_health_script(node.clone(), position, script.clone()));
     }

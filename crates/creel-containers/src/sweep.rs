@@ -131,11 +131,7 @@ impl Leftovers {
 }
 
 fn has_logs(node: &Node, id: ApplicationId) -> bool {
-    node.registry
-        .lock()
-        .applications
-        .get(&id)
-        .is_some_and(|application| application.stage() != Stage::Gone)
+    node.application(id).is_some_and(|application| application.stage() != Stage::Gone)
 }
 
 /// What the records account for, with the folders above it.

@@ -100,13 +100,22 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 
 /// The summed lengths of the files at or beneath `path`. What cannot be read counts as nothing.
 pub fn tree_size(path: &Path) -> u64 {
-    match fs::symlink_metadata(path) {
-        Ok(metadata) if metadata.is_dir() => {
-            let mut total = Measure(0);
-            let _ = walk(path, &mut total);
-            total.0
+    measure(path, |stat| stat.st_size.unsigned_abs())
+}
+
+/// The space that those files take on their disk, which for a sparse one is less than its length.
+pub fn tree_usage(path: &Path) -> u64 {
+    measure(path, |stat| u64::try_from(stat.st_blocks).unwrap_or(0).saturating_mul(512))
+}
+
+fn measure(path: &Path, size_of: fn(&Stat) -> u64) -> u64 {
+    match rustix::fs::lstat(path) {
+        Ok(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => {
+            let mut measure = Measure { total: 0, size_of };
+            let _ = walk(path, &mut measure);
+            measure.total
         }
-        other => other.map_or(0, |metadata| metadata.len()),
+        other => other.map_or(0, |stat| size_of(&stat)),
     }
 }
 
@@ -150,12 +159,15 @@ trait Visitor {
     fn visit(&mut self, parent: &OwnedFd, name: &CStr, stat: &Stat) -> io::Result<()>;
 }
 
-struct Measure(u64);
+struct Measure {
+    total: u64,
+    size_of: fn(&Stat) -> u64,
+}
 
 impl Visitor for Measure {
     fn visit(&mut self, _: &OwnedFd, _: &CStr, stat: &Stat) -> io::Result<()> {
         if FileType::from_raw_mode(stat.st_mode).is_file() {
-            self.0 = self.0.saturating_add(stat.st_size.unsigned_abs());
+            self.total = self.total.saturating_add((self.size_of)(stat));
         }
         Ok(())
     }

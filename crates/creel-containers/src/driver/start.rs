@@ -180,6 +180,6 @@ impl Warden for ThroughHelper {
 
     fn kill(&self, processes: &[ProcessId]) -> io::Result<()> {
         let order = Order::Kill { user: self.user.clone(), processes: processes.to_vec() };
-        self.helper.perform_blocking(&order).map_err(io::Error::other)
+        self.helper.perform_blocking(&order).map(drop).map_err(io::Error::other)
     }
 }

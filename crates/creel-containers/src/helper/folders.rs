@@ -41,7 +41,7 @@ impl Job<'_> {
             self.claim_for_job(&claim(&root, layout::USERS, daemon, SHARED)?, self.user)
         };
         claim_all().map_err(|error| Failure::disk("create", &user_folder, error))?;
-        self.as_account(|| {
+        self.as_account_in(local_dir, || {
             make_folders(&user_folder.join(layout::CACHE))?;
             make_folders(&layout::application(local_dir, self.user, id).join(layout::CACHE))
         })
@@ -116,7 +116,7 @@ impl Job<'_> {
         claimed.map_err(|error| {
             Failure::disk("create", &layout::application_logs(log_dir, id.application()), error)
         })?;
-        self.as_account(|| make_folders(&layout::container_logs(log_dir, id)))
+        self.as_account_in(log_dir, || make_folders(&layout::container_logs(log_dir, id)))
     }
 
     fn open_root(&self, root: &Path) -> io::Result<OwnedFd> {
@@ -135,6 +135,20 @@ impl Job<'_> {
             }
             None => claim(parent, name, None, JOB),
         }
+    }
+
+    /// If `work` fails because `root` is out of the account's reach, says so.
+    fn as_account_in(
+        &self,
+        root: &Path,
+        work: impl FnOnce() -> Result<(), Failure> + Send,
+    ) -> Result<(), Failure> {
+        self.as_account(work).map_err(|failure| {
+            self.account
+                .as_ref()
+                .and_then(|account| require_reachable(root, account).err())
+                .unwrap_or(failure)
+        })
     }
 
     /// Runs `work` on a thread that has the account's rights. Its real uid stays root's, so the
@@ -190,17 +204,39 @@ pub fn hand_over(root: &Path, daemon: &User) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes `root/relative`, following no link on the way there or beneath.
-pub fn remove(root: &Path, relative: &Path) -> io::Result<()> {
+/// Gives `work` a path to `root/relative` that crosses no link, unless the way there is missing.
+pub fn reach<T: Default>(
+    root: &Path,
+    relative: &Path,
+    work: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
     let (parent, name) =
         relative.parent().zip(relative.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     match files::open_folder_beneath(root, parent) {
-        Ok(parent) => files::remove_tree(
-            &Path::new(&format!("/proc/self/fd/{}", parent.as_raw_fd())).join(name),
-        ),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Ok(parent) => work(&Path::new(&format!("/proc/self/fd/{}", parent.as_raw_fd())).join(name)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
         Err(error) => Err(error),
     }
+}
+
+/// Fails, naming the folder in the way, if the permission bits keep `account` out of `root`.
+pub fn require_reachable(root: &Path, account: &User) -> Result<(), Failure> {
+    let is_closed = |folder: &&Path| {
+        let Ok(found) = folder.metadata() else { return false };
+        let is_member = found.gid() == account.gid || account.groups.contains(&found.gid());
+        let needed = if found.uid() == account.uid {
+            0o100
+        } else if is_member {
+            0o010
+        } else {
+            0o001
+        };
+        account.uid != 0 && found.mode() & needed == 0
+    };
+    root.ancestors().filter(is_closed).last().map_or(Ok(()), |closed| {
+        let (name, root, closed) = (&account.name, root.display(), closed.display());
+        Err(Failure::node(format!("the user {name} cannot reach {root}, because {closed} is closed to it: run `chmod o+x {closed}`")))
+    })
 }
 
 /// Makes or takes over the folder `name`.

@@ -58,11 +58,20 @@ impl Helper {
     /// Starts a root process that runs containers as other users, and hands the local and log
     /// folders to `daemon`. The caller is root, and becomes `daemon` next.
     pub fn privileged(config: &ContainersConfig, daemon: &User) -> io::Result<Self> {
+        let mut closed = Vec::new();
         for root in config.local_dirs.iter().chain(&config.log_dirs) {
             // The disk checks report a folder that is left unusable.
             if let Err(error) = folders::hand_over(root, daemon) {
                 tracing::warn!("cannot hand {} to {}: {error}", root.display(), daemon.name);
             }
+            if let Err(failure) = folders::require_reachable(root, daemon) {
+                tracing::warn!("{failure}");
+                closed.push(failure);
+            }
+        }
+        // One closed folder may be a disk that is not mounted. All of them is a mistake in the settings.
+        if closed.len() == config.local_dirs.len() + config.log_dirs.len() {
+            return Err(io::Error::other(closed.remove(0)));
         }
         let (control, served) = control_pair()?;
         let switching = Switching { daemon: daemon.clone(), rules: config.users.clone() };
@@ -93,16 +102,25 @@ impl Helper {
     }
 
     /// Gives an order that has a single reply.
-    pub(crate) fn perform_blocking(&self, order: &Order) -> Result<(), Failure> {
+    pub(crate) fn perform_blocking(&self, order: &Order) -> Result<Reply, Failure> {
         match self.send(order, None).and_then(frames::read).map_err(unreachable_helper)? {
             Reply::Failed(failure) => Err(failure),
-            _ => Ok(()),
+            reply => Ok(reply),
         }
     }
 
     pub(crate) async fn perform(&self, order: Order) -> Result<(), Failure> {
         let helper = self.clone();
-        blocking(move || helper.perform_blocking(&order)).await
+        blocking(move || helper.perform_blocking(&order)).await.map(drop)
+    }
+
+    /// The space that a tree takes. What cannot be measured counts as nothing.
+    pub(crate) async fn measure(&self, path: PathBuf) -> u64 {
+        let helper = self.clone();
+        match blocking(move || helper.perform_blocking(&Order::Measure(path))).await {
+            Ok(Reply::Bytes(bytes)) => bytes,
+            _ => 0,
+        }
     }
 
     /// Removes a tree. What stays is swept at the next start.

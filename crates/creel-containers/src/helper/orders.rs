@@ -48,6 +48,8 @@ pub enum Order {
         text: String,
     },
     Remove(PathBuf),
+    /// Asks for the space that a tree takes, which its owner could hide from the daemon.
+    Measure(PathBuf),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,4 +84,5 @@ pub enum Reply {
     Failed(Failure),
     Started(Processes),
     Exited(i32),
+    Bytes(u64),
 }

@@ -9,10 +9,11 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use creel_linux::cgroup::Placement;
+use creel_linux::files;
 use creel_linux::process::ProcessId;
 use creel_linux::user::User;
 use creel_model::ApplicationId;
@@ -94,48 +95,58 @@ impl Mandate {
     }
 
     fn answer(&self, stream: UnixStream, file: Option<File>) -> io::Result<()> {
-        match self.carry_out(frames::read(&stream)?, &stream, file) {
-            Ok(None) => frames::write(&stream, &Reply::Done),
-            Err(failure) => frames::write(&stream, &Reply::Failed(failure)),
-            Ok(Some(mut child)) => {
-                drop(stream);
-                child.wait().map(drop)
+        let done = |outcome: Result<(), Failure>| outcome.map(|()| Reply::Done);
+        let reply = match frames::read(&stream)? {
+            Order::Launch(launch) => {
+                return self.hand_on(self.prepare_supervisor(*launch), stream, file);
             }
-        }
-    }
-
-    fn carry_out(
-        &self,
-        order: Order,
-        stream: &UnixStream,
-        file: Option<File>,
-    ) -> Result<Option<Child>, Failure> {
-        let command = match order {
-            Order::Launch(launch) => self.prepare_supervisor(*launch)?,
             Order::Localize { user, application, local_dirs, public } => {
-                self.prepare_localizer(&user, application, &local_dirs, public)?
+                return self.hand_on(
+                    self.prepare_localizer(&user, application, &local_dirs, public),
+                    stream,
+                    file,
+                );
             }
             Order::SignalGroup { user, leader, signal } => {
-                return self.signal_group(&user, leader, signal).map(|()| None);
+                done(self.signal_group(&user, leader, signal))
             }
-            Order::Kill { user, processes } => return self.kill(&user, &processes).map(|()| None),
-            Order::TrimLogs { user, container, log_dir, keep_bytes } => {
-                require_among([&log_dir], &self.log_dirs)?;
-                return self.job(&user)?.trim_logs(&log_dir, container, keep_bytes).map(|()| None);
-            }
+            Order::Kill { user, processes } => done(self.kill(&user, &processes)),
+            Order::TrimLogs { user, container, log_dir, keep_bytes } => done(
+                self.job_in(&user, &log_dir)
+                    .and_then(|job| job.trim_logs(&log_dir, container, keep_bytes)),
+            ),
             Order::NoteInLogs { user, container, log_dir, text } => {
-                require_among([&log_dir], &self.log_dirs)?;
                 let note = layout::container_logs(&log_dir, container).join(layout::NOTE);
-                return self.job(&user)?.write_log(&note, &text).map(|()| None);
+                done(self.job_in(&user, &log_dir).and_then(|job| job.write_log(&note, &text)))
             }
-            Order::Remove(path) => return self.remove(&path).map(|()| None),
+            Order::Remove(path) => done(self.remove(&path)),
+            Order::Measure(path) => self
+                .within_folders("measure", &path, |tree| Ok(files::tree_usage(tree)))
+                .map(Reply::Bytes),
         };
+        frames::write(&stream, &reply.unwrap_or_else(Reply::Failed))
+    }
+
+    /// Starts a process that carries on the conversation, and stays to reap it.
+    fn hand_on(
+        &self,
+        command: Result<Command, Failure>,
+        stream: UnixStream,
+        file: Option<File>,
+    ) -> io::Result<()> {
         // The command is dropped here, and with it the helper's share in the file's lock.
         let spawn = |mut command: Command| {
             let file = file.ok_or_else(|| io::Error::other("the order came without its file"))?;
             command.stdin(file).stdout(OwnedFd::from(stream.try_clone()?)).spawn()
         };
-        spawn(command).map(Some).map_err(|error| self.cannot_start(&error))
+        match command.and_then(|command| spawn(command).map_err(|error| self.cannot_start(&error)))
+        {
+            Err(failure) => frames::write(&stream, &Reply::Failed(failure)),
+            Ok(mut child) => {
+                drop(stream);
+                child.wait().map(drop)
+            }
+        }
     }
 
     fn prepare_supervisor(&self, launch: Launch) -> Result<Command, Failure> {
@@ -211,12 +222,26 @@ impl Mandate {
     }
 
     fn remove(&self, path: &Path) -> Result<(), Failure> {
+        self.within_folders("remove", path, files::remove_tree)
+    }
+
+    fn within_folders<T: Default>(
+        &self,
+        operation: &str,
+        path: &Path,
+        work: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> Result<T, Failure> {
         let roots = self.local_dirs.iter().chain(&self.log_dirs);
         let beneath =
             roots.filter_map(|root| Some((root, layout::confined(path.strip_prefix(root).ok()?)?)));
         let (root, relative) =
             beneath.max_by_key(|(root, _)| root.as_os_str().len()).ok_or_else(|| not_ours(path))?;
-        folders::remove(root, &relative).map_err(|error| Failure::disk("remove", path, error))
+        folders::reach(root, &relative, work).map_err(|error| Failure::disk(operation, path, error))
+    }
+
+    fn job_in<'a>(&'a self, user: &'a str, log_dir: &PathBuf) -> Result<Job<'a>, Failure> {
+        require_among([log_dir], &self.log_dirs)?;
+        self.job(user)
     }
 
     fn job<'a>(&'a self, user: &'a str) -> Result<Job<'a>, Failure> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
 
-const USUAL_DAEMON_USERS: [&str; 2] = ["creel", "yarn"];
+const USUAL_DAEMON_USERS: [&str; 3] = ["creel", "yarn", "daemon"];
 
 /// Hadoop's rules from `yarn-site.xml` and `container-executor.cfg`, and creel's about root.
 #[derive(Debug, Clone, Serialize, Deserialize)]

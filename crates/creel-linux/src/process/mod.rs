@@ -95,6 +95,23 @@ pub fn become_subreaper() -> io::Result<()> {
     Ok(set_child_subreaper(Some(getpid()))?)
 }
 
+/// Closes the descriptors, beyond the standard streams, that came through `exec`. Those that Rust
+/// code has opened are marked close-on-exec, and stay.
+#[allow(unsafe_code)]
+pub fn close_inherited_descriptors() {
+    let listed = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let numbers: Vec<i32> =
+        listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for number in numbers.into_iter().filter(|number| *number > libc::STDERR_FILENO) {
+        // SAFETY: asking for the flags is harmless, and a descriptor without any has no owner here.
+        unsafe {
+            if libc::fcntl(number, libc::F_GETFD) == 0 {
+                libc::close(number);
+            }
+        }
+    }
+}
+
 fn read_proc(pid: i32, file: &str) -> io::Result<String> {
     let path = format!("/proc/{pid}/{file}");
     // A process that ends between the open and the read gives ESRCH.

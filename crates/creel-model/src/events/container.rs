@@ -1,11 +1,12 @@
 //! Steps in a container's life.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Describe, Severity, Subject};
-use crate::{ApplicationId, ContainerId, ExitStatus, Resources, Workload};
+use crate::{ApplicationId, ByteSize, ContainerId, ExitStatus, Resources, Workload};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -47,6 +48,13 @@ pub enum ContainerEvent {
     ApplicationFinished {
         application: ApplicationId,
     },
+    /// A folder has become full, and this application has the most in it.
+    FilledDisk {
+        folder: PathBuf,
+        application: ApplicationId,
+        user: String,
+        bytes: u64,
+    },
     /// The node takes no containers, for a fault of its own.
     Refusing {
         reason: String,
@@ -78,6 +86,13 @@ impl fmt::Display for ContainerEvent {
             Self::ApplicationFinished { application } => {
                 write!(f, "{application} has finished on this node")
             }
+            Self::FilledDisk { folder, application, user, bytes } => {
+                let (folder, size) = (folder.display(), ByteSize(*bytes));
+                write!(
+                    f,
+                    "{folder} is full, and {application} of {user} has the most there: {size}"
+                )
+            }
             Self::Refusing { reason } => write!(f, "the node takes no new containers: {reason}"),
             Self::Admitting => f.write_str("the node takes containers again"),
             Self::Unhealthy { report } => write!(f, "the node reports itself unhealthy: {report}"),
@@ -94,7 +109,9 @@ impl Describe for ContainerEvent {
             | Self::Adopted { container }
             | Self::Resized { container, .. }
             | Self::Finished { container, .. } => Subject::Container(*container),
-            Self::ApplicationFinished { application } => Subject::Application(*application),
+            Self::ApplicationFinished { application } | Self::FilledDisk { application, .. } => {
+                Subject::Application(*application)
+            }
             Self::Refusing { .. } | Self::Admitting | Self::Unhealthy { .. } | Self::Healthy => {
                 Subject::Machine
             }
@@ -112,7 +129,9 @@ impl Describe for ContainerEvent {
             Self::Finished { exit_status, .. } if !ORDINARY_ENDS.contains(exit_status) => {
                 Severity::Warning
             }
-            Self::Refusing { .. } | Self::Unhealthy { .. } => Severity::Warning,
+            Self::FilledDisk { .. } | Self::Refusing { .. } | Self::Unhealthy { .. } => {
+                Severity::Warning
+            }
             Self::Adopted { .. } | Self::Resized { .. } | Self::Admitting | Self::Healthy => {
                 Severity::Notice
             }

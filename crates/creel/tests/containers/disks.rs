@@ -1,11 +1,11 @@
 use std::fs;
 
-use creel_containers::Phase;
 use creel_containers::ResourceKind::File;
 use creel_containers::Visibility::Public;
+use creel_containers::{ContainerRequest, Phase};
 use creel_machine::disk_health::Condition::{self, Broken, Full, Healthy};
 use creel_model::ExitStatus;
-use creel_testkit::{needs_root, wait_for, wait_until};
+use creel_testkit::{long, needs_root, wait_for, wait_until};
 
 use crate::node::*;
 
@@ -39,8 +39,10 @@ fn full_and_broken_disks_leave_use_and_return() {
         node.keep_running(bash(1, "echo up; sleep 600"));
         assert_eq!(disks(2), "baab");
 
-        sh(&format!("head -c 3M /dev/zero >{a}/filler"));
+        node.output(bash(1001, "head -c 3M /dev/zero >${LOCAL_DIRS%,*}/filler"));
         reach([Full, Healthy]);
+        let named = format!("{a} is full, and {} of alice has the most there", application(2));
+        wait_until("the application to be named", || node.log.lock().contains(&named));
         assert_eq!(disks(3), "bab");
         assert!(node.health().healthy && node.health().report.contains(&a));
 
@@ -51,7 +53,8 @@ fn full_and_broken_disks_leave_use_and_return() {
         node.stop(id(1), ExitStatus::KILLED_BY_APPLICATION_MASTER, "").unwrap();
         wait_until("the idle node to report its fault", || !node.health().healthy);
 
-        sh(&format!("rm {a}/filler && mount -o remount,rw {b}"));
+        node.finish_application(application(2));
+        sh(&format!("mount -o remount,rw {b}"));
         reach([Healthy, Healthy]);
         assert!(disks(5).ends_with("aab") && node.health().healthy);
     });
@@ -115,5 +118,61 @@ fn repeated_launch_failures_of_the_nodes_own_pause_admission() {
         std::os::unix::fs::symlink(creel, root.join("missing")).unwrap();
         wait_until("the pause to end", || node.health().healthy);
         node.output(bash(4, "true"));
+    });
+}
+
+#[test]
+fn an_application_over_its_disk_cap_loses_its_tasks_first() {
+    isolated(|root| {
+        let node = Setup::new(root)
+            .set("creel.containers.max-application-disk", "2m")
+            .set("creel.containers.disk-use-interval", "50ms")
+            .start();
+        let grow = format!(
+            "echo up; until [ -e {}/grow ]; do sleep 0.1; done; \
+             for i in $(seq 3000); do head -c 8k /dev/urandom >>spill; sleep 0.1; done",
+            root.display()
+        );
+        node.keep_running(ContainerRequest { is_application_master: true, ..bash(1, &grow) });
+        node.keep_running(bash(1001, "truncate -s 1G sparse; echo up; sleep 600"));
+        let shuffle = "head -c 3M /dev/urandom >$LOCAL_DIRS/shuffle; sleep 600";
+        assert_ended(&node.run(bash(2, shuffle)), -109, "over the limit of 2 MB");
+        let refused = node.run(bash(3, "true"));
+        assert_ended(&refused, -109, "max-application-disk");
+        assert_eq!((refused.pid, node.status(id(1)).unwrap().phase), (None, Phase::Running));
+
+        fs::write(root.join("grow"), "").unwrap();
+        assert_ended(&node.ended(id(1)), -109, "over the limit");
+        assert_eq!(node.status(id(1001)).unwrap().phase, Phase::Running);
+    });
+}
+
+#[test]
+fn new_containers_avoid_a_busy_disk() {
+    needs_root!();
+    long!();
+    isolated_with_mounts(|root| {
+        sh(&format!(
+            "cd {} && mkdir busy calm && truncate -s 128M image && mkfs.ext4 -q image && \
+             mount -o loop image busy && mount -t tmpfs tmpfs calm",
+            root.display()
+        ));
+        let [busy, calm] = ["busy", "calm"].map(|name| root.join(name).display().to_string());
+        let node =
+            Setup::new(root).set("yarn.nodemanager.local-dirs", format!("{busy},{calm}")).start();
+        let write = "dd if=/dev/zero of=load$n bs=1M count=8 oflag=direct,dsync conv=notrunc";
+        let load = format!(
+            "pwd; for n in 1 2 3 4; do for i in $(seq 1000); do {write}; done & done; wait"
+        );
+        node.keep_running(bash(1, &load));
+        assert!(node.stdout(id(1)).starts_with(&busy));
+        let mut numbers = 2..;
+        wait_until("four containers in a row on the calm disk", || {
+            numbers
+                .by_ref()
+                .take(4)
+                .all(|number| node.output(bash(number, "pwd")).starts_with(&calm))
+        });
+        node.shut_down(creel_containers::Shutdown::RemoveAll);
     });
 }

@@ -15,6 +15,7 @@ use creel_containers::{
 use creel_model::auxiliary::AuxiliaryServices;
 use creel_model::{ApplicationId, ContainerId, Events, Resources, Settings};
 use creel_testkit::{Run, Scratch, wait_for};
+use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 const SCRATCH_VARIABLE: &str = "CREEL_TEST_SCRATCH";
@@ -141,10 +142,12 @@ impl Setup {
                 helper
             }
         };
+        let log = Arc::<Mutex<String>>::default();
+        let sink = log.clone();
         let collaborators = Collaborators {
             helper,
             enforcer,
-            events: Events::new(|event| eprintln!("{event}")),
+            events: Events::new(move |event| *sink.lock() += &format!("{event}\n")),
             state_dir,
             node: NodeAddress { host: "localhost".to_owned(), port: 1234, http_port: 5678 },
             services: self.services.clone(),
@@ -156,13 +159,15 @@ impl Setup {
             .build()
             .unwrap();
         let containers = runtime.block_on(Containers::start(config, collaborators))?;
-        Ok(Node { containers, runtime })
+        Ok(Node { containers, runtime, log })
     }
 }
 
 pub struct Node {
     containers: Containers,
     pub runtime: Runtime,
+    /// The events so far, as the log would show them.
+    pub log: Arc<Mutex<String>>,
 }
 
 impl std::ops::Deref for Node {

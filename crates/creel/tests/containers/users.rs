@@ -35,12 +35,15 @@ fn uid(name: &str) -> u32 {
 fn containers_run_as_their_jobs_users_under_hadoops_rules() {
     needs_root!();
     isolated(|root| {
+        let _inheritable = rustix::io::dup(std::io::stderr()).unwrap();
         let node = switching(root).start();
         assert_eq!(rustix::process::getuid().as_raw(), uid("daemon"));
         let identity = "id -un; id -Gn; umask; stat -c '%U:%G %a' ../../.. $LOG_DIRS/stdout; grep CapPrm /proc/self/status";
         let expected =
             "games\ngames\n0027\ngames:daemon 2750\ngames:daemon 640\nCapPrm:\t0000000000000000\n";
         assert_eq!(node.output(of("games", 1, identity)), expected);
+
+        assert_eq!(node.output(of("games", 2, "ls /proc/self/fd")), "0\n1\n2\n3\n");
 
         let refused = [
             ("root", "allow-root"),
@@ -86,10 +89,7 @@ fn the_node_refuses_to_start_where_it_cannot_keep_the_rules() {
         assert!(matches!(account(with_user("no-such-user")), Err(UsersError::Unknown { .. })));
         assert!(matches!(account(with_user("nobody")), Err(UsersError::LocalUserRefused(_))));
         let without_root = account(Setup::new(root).set("creel.containers.allow-root", false));
-        assert!(matches!(
-            without_root,
-            Err(UsersError::NoDaemonUser) | Ok(Some(User { uid: 1.., .. }))
-        ));
+        assert!(matches!(without_root, Ok(Some(User { uid: 1.., .. }))));
 
         User::by_name("daemon").unwrap().unwrap().assume().unwrap();
         let executor = "org.apache.hadoop.yarn.server.nodemanager.LinuxContainerExecutor";
@@ -197,5 +197,22 @@ fn the_daemon_learns_of_its_helpers_death() {
         assert!(!is_lost(Duration::from_millis(50)));
         ProcessId::current().unwrap().descendants()[0].signal(Signal::KILL).unwrap();
         assert!(is_lost(PATIENCE));
+    });
+}
+
+#[test]
+fn a_closed_folder_on_the_way_is_named() {
+    needs_root!();
+    isolated(|root| {
+        let cure = format!("chmod o+x {}`", root.display());
+        sh(&format!("chmod 700 {}", root.display()));
+        let config = switching(root).config();
+        let refusal = Helper::privileged(&config, &config.users.daemon_account().unwrap().unwrap())
+            .err()
+            .unwrap();
+        assert!(refusal.to_string().ends_with(&cure), "{refusal}");
+
+        sh(&format!("chown daemon {}", root.display()));
+        assert_ended(&switching(root).start().run(of("games", 1, "true")), -100, &cure);
     });
 }

@@ -42,8 +42,8 @@ settings! {
     MAX_DIAGNOSTICS: usize = "yarn.nodemanager.container-diagnostics-maximum-size",
         default "10000";
 
-    /// The account that `creel node` becomes when started as root. Unset, it is `creel` or `yarn`,
-    /// whichever exists.
+    /// The account that `creel node` becomes when started as root. Unset, it is the first of
+    /// `creel`, `yarn` and `daemon` that exists.
     DAEMON_USER: Option<String> = "creel.user";
     /// The group through which the daemon reads jobs' files. Unset, it is that of `creel.user`.
     DAEMON_GROUP: Option<String> = "yarn.nodemanager.linux-container-executor.group";
@@ -108,6 +108,11 @@ settings! {
     /// With less free space than this, a folder is full.
     DISK_MIN_FREE: Megabytes = "yarn.nodemanager.disk-health-checker.min-free-space-per-disk-mb",
         default "0";
+
+    /// The most that one application may have in the local folders, spill and shuffle files included.
+    MAX_APPLICATION_DISK: Option<ByteSize> = "creel.containers.max-application-disk";
+    /// How often that is measured.
+    DISK_USE_INTERVAL: Duration = "creel.containers.disk-use-interval", default "15s";
 
     /// The names of the health scripts.
     HEALTH_SCRIPTS: Vec<String> = "yarn.nodemanager.health-checker.scripts", default "script";
