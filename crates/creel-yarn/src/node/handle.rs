@@ -78,8 +78,11 @@ pub enum ResizeError {
 #[derive(Clone)]
 pub struct Node {
     pub(crate) shared: Arc<Shared>,
-    tasks: Arc<Mutex<Option<(Server, AbortOnDropHandle<()>)>>>,
+    tasks: Arc<Mutex<Option<Tasks>>>,
 }
+
+/// The container protocol's server, and the task that stores the node's state.
+type Tasks = (Server, AbortOnDropHandle<()>);
 
 impl Node {
     /// Serves on the current Tokio runtime, and registers in the background.

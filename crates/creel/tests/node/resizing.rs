@@ -1,0 +1,75 @@
+//! The node's size changes while it runs, and the latest choice survives a restart.
+
+use std::fs;
+
+use creel_model::Resources;
+use creel_testkit::{Run, Signal};
+use creel_wire::yarn::ContainerState;
+
+use crate::support::{Job, ScriptedNode};
+
+fn counted(node: &ScriptedNode) -> Resources {
+    node.manager.script().size
+}
+
+fn set_memory_in_settings(node: &ScriptedNode, from: &str, to: &str) {
+    let site = node.scratch.join("conf/yarn-site.xml");
+    let text = fs::read_to_string(&site).unwrap();
+    fs::write(site, text.replace(&format!(">{from}<"), &format!(">{to}<"))).unwrap();
+}
+
+#[test]
+fn the_latest_of_command_resource_manager_and_settings_wins_across_restarts() {
+    let mut node = ScriptedNode::start();
+    let id = node.launch(Job::shell("sleep 600").size(2048, 1));
+    node.wait_until_running(id);
+
+    node.creel.command(["resize", "--memory", "1g", "--vcores", "2"]).run().success();
+    assert_eq!(counted(&node), Resources::new(1024, 2));
+    node.creel.command(["reload"]).run().success();
+    node.restart(Signal::KILL);
+    assert_eq!(counted(&node), Resources::new(1024, 2));
+
+    let assigned = Resources::new(6000, 6);
+    node.manager.script().next_reply.resource = Some(assigned.into());
+    node.creel.process.wait_for_line("6000 MB and 6 vcores, set by the ResourceManager");
+    assert_eq!(node.creel.status()["memory_mb"], 6000);
+    node.restart(Signal::TERM);
+    assert_eq!(counted(&node), assigned);
+
+    set_memory_in_settings(&node, "4096", "lots");
+    node.creel.command(["reload"]).run().failure().mentions("yarn.nodemanager.resource.memory-mb");
+    assert_eq!(counted(&node), assigned);
+    set_memory_in_settings(&node, "lots", "3072");
+    node.creel.process.signal(Signal::HUP);
+    node.wait_for("the new settings count", |script| {
+        (script.size == Resources::new(3072, 4)).then_some(())
+    });
+    node.wait_for_heartbeats(1);
+    assert_eq!(node.manager.script().statuses[&id].state(), ContainerState::Running);
+}
+
+#[test]
+fn a_size_below_the_minimum_allocation_is_refused_also_when_only_the_manager_knows_it() {
+    let mut node = ScriptedNode::start();
+    node.creel
+        .command(["resize", "--memory", "64m"])
+        .run()
+        .failure()
+        .mentions("minimum allocation, 128 MB");
+    node.manager.script().minimum = Resources::new(2048, 1);
+    node.creel
+        .command(["resize", "--memory", "1g"])
+        .run()
+        .failure()
+        .mentions("minimum allocation, 2048 MB");
+    node.wait_for_heartbeats(2);
+    assert_eq!(counted(&node), ScriptedNode::SIZE);
+}
+
+#[test]
+fn a_node_that_is_too_small_for_its_resource_manager_exits_and_says_so() {
+    let plan = ScriptedNode::plan();
+    plan.manager().script().minimum = Resources::new(8192, 1);
+    plan.spawn().creel.process.finish().failure().mentions("minimums are 8192mb");
+}

@@ -1,0 +1,91 @@
+//! The log pages and REST routes.
+
+use creel_testkit::http::{get, get_json};
+use creel_testkit::wait_until;
+use creel_wire::yarn::{AccessType, ApplicationAcl};
+
+use crate::support::{Job, ScriptedNode};
+
+#[test]
+fn the_pages_that_spark_links_to_show_the_tail_and_escape_it() {
+    let mut node = ScriptedNode::start();
+    let id = node.launch(Job::shell("echo beginning; seq 100000; echo '<script>&'"));
+    node.finished(id);
+    let page = |rest: &str| {
+        get(&format!("{}/node/containerlogs/{id}/alice{rest}", node.web())).unwrap().body
+    };
+
+    let tail = page("/stdout?start=-4096");
+    assert!(
+        tail.ends_with("100000\n&lt;script&gt;&amp;\n</pre>") && !tail.contains("beginning"),
+        "{tail}"
+    );
+    assert!(tail.contains("4096 of 588915 bytes"), "{tail}");
+    assert!(page("/stdout/?start=0").contains("<pre>\nbeginning\n1\n2\n"));
+    assert!(page("/stdout?start=5&end=9").ends_with("<pre>\nning</pre>"));
+    assert!(
+        page("").contains(&format!("href=\"/node/containerlogs/{id}/alice/stderr?start=-4096\""))
+    );
+}
+
+#[test]
+fn no_route_leads_out_of_a_containers_logs() {
+    let mut node = ScriptedNode::start();
+    let secret = node.scratch.write("secret", "classified");
+    let id = node
+        .launch(Job::shell(&format!("cd $LOG_DIRS; ln -s {} link; mkfifo pipe", secret.display())));
+    assert_eq!(node.finished(id).exit_status, 0);
+    for name in ["link", "pipe", "..%2F..%2F..%2Fsecret", "%2E%2E", "absent"] {
+        for route in
+            [format!("node/containerlogs/{id}/alice"), format!("ws/v1/node/containers/{id}/logs")]
+        {
+            let reply = get(&format!("{}/{route}/{name}", node.web())).unwrap();
+            assert!(reply.status == 404 && !reply.body.contains("classified"), "{name}: {reply:?}");
+        }
+    }
+    assert_eq!(get(&format!("{}/ws/v1/node/containers/nonsense", node.web())).unwrap().status, 400);
+}
+
+#[test]
+fn with_acls_only_the_owner_viewers_and_administrators_read_logs() {
+    let node =
+        ScriptedNode::plan().set("yarn.acl.enable", true).set("yarn.admin.acl", "ops").start();
+    let mut job = Job::shell("echo private; sleep 600");
+    job.context
+        .acls
+        .push(ApplicationAcl { access: AccessType::View.into(), acl: "bob,carol".into() });
+    let id = node.launch(job);
+    wait_until("it has written", || node.log(id, "stdout") == "private\n");
+
+    for route in
+        [format!("node/containerlogs/{id}/alice"), format!("ws/v1/node/containerlogs/{id}")]
+    {
+        let status =
+            |query: &str| get(&format!("{}/{route}/stdout?{query}", node.web())).unwrap().status;
+        assert_eq!(["user.name=alice", "user.name=bob", "user.name=ops"].map(status), [200; 3]);
+        assert_eq!(["", "user.name=mallory"].map(status), [403; 2]);
+    }
+    let described = get_json(&format!("{}/ws/v1/node/containers/{id}", node.web())).unwrap();
+    assert!(described["container"]["containerLogFiles"][0].is_null());
+}
+
+#[test]
+fn logs_that_have_left_the_node_are_sought_at_the_log_server() {
+    let port = creel_testkit::free_port();
+    let server = std::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
+    let node = ScriptedNode::plan()
+        .set("yarn.log.server.url", format!("http://127.0.0.1:{port}/logs"))
+        .start();
+    let id = crate::support::APPLICATION.attempt(1).container(9);
+    let url = format!("{}/node/containerlogs/{id}/alice/stderr?start=-4096", node.web());
+    let visitor = std::thread::spawn(move || get(&url));
+    let mut request = String::new();
+    std::io::BufRead::read_line(
+        &mut std::io::BufReader::new(server.accept().unwrap().0),
+        &mut request,
+    )
+    .unwrap();
+    let expected = format!("GET /logs/{}/{id}/{id}/alice/stderr?start=-4096 ", node.manager.node());
+    assert!(request.starts_with(&expected), "{request}");
+    drop(visitor.join());
+}
