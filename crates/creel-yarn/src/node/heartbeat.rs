@@ -203,11 +203,9 @@ impl Session {
     fn registration(&mut self, size: Resources) -> Register {
         let node = self.node.clone();
         let containers = node.containers.statuses();
-        let applications = node.containers.applications();
-        let mut running_applications: Vec<_> =
-            applications.iter().filter(|app| !app.finishing).map(|app| app.id.into()).collect();
-        if running_applications.is_empty() {
-            running_applications.push(PLACEHOLDER.into());
+        let mut applications = self.running_applications();
+        if applications.is_empty() {
+            applications.insert(PLACEHOLDER);
         }
         Register {
             node: node.id.clone(),
@@ -215,7 +213,7 @@ impl Session {
             resource: size.into(),
             version: node.config.hadoop_version.clone(),
             containers: containers.iter().map(reports::full_report).collect(),
-            running_applications,
+            running_applications: applications.into_iter().map(Into::into).collect(),
             labels: node.config.labels.clone(),
             physical_resource: reports::physical_resource(),
             status: Some(NodeStatus { response_id: 0, ..self.status(&containers) }),
@@ -265,7 +263,7 @@ impl Session {
         if !self.in_doubt {
             node.grown.delivered(&request.status.grown_containers);
             node.log_reports.0.delivered(&request.log_reports);
-            self.forget_acknowledged(&containers);
+            self.forget_settled(&containers);
         }
         let interval = u64::try_from(reply.interval_ms).ok().filter(|ms| *ms > 0);
         let after = interval.map_or(DEFAULT_INTERVAL, Duration::from_millis);
@@ -281,15 +279,26 @@ impl Session {
         Ok(Next::Beat { after })
     }
 
-    fn forget_acknowledged(&mut self, reported: &[ContainerStatus]) {
+    /// Forgets the containers whose end has been reported, once nobody is left to hear of it.
+    fn forget_settled(&mut self, reported: &[ContainerStatus]) {
         let acknowledged = std::mem::take(&mut self.acknowledged);
-        for container in reported.iter().filter(|container| acknowledged.contains(&container.id)) {
+        let running = self.running_applications();
+        for container in reported {
+            let id = container.id;
+            if !acknowledged.contains(&id) && running.contains(&id.application()) {
+                continue;
+            }
             if container.phase == Phase::CleanedUp {
-                self.node.containers.forget(container.id);
+                self.node.containers.forget(id);
             } else {
-                self.acknowledged.insert(container.id);
+                self.acknowledged.insert(id);
             }
         }
+    }
+
+    fn running_applications(&self) -> BTreeSet<ApplicationId> {
+        let applications = self.node.containers.applications();
+        applications.iter().filter(|each| !each.finishing).map(|each| each.id).collect()
     }
 
     fn obey(&self, reply: HeartbeatReply) {

@@ -24,12 +24,10 @@ enum When {
     NoneOf(&'static [&'static str]),
     /// A URL of a file system that creel cannot reach.
     ForeignUrl,
-    /// True, while the administrators' list leaves somebody out.
-    TrueWithAdminList,
 }
 
 use Concern::{ContainerSecurity, Feature, ShuffleSecurity};
-use When::{AnyBut, ForeignUrl, NoneOf, True, TrueWithAdminList};
+use When::{AnyBut, ForeignUrl, NoneOf, True};
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[(&str, When, Concern, &str)] = &[
@@ -38,7 +36,6 @@ const UNSUPPORTED: &[(&str, When, Concern, &str)] = &[
     ("hadoop.rpc.protection", NoneOf(&["authentication"]), ContainerSecurity, "RPC integrity or privacy"),
     ("hadoop.security.sasl.mechanism", AnyBut(&["DIGEST-MD5"]), ContainerSecurity, "SASL other than DIGEST-MD5"),
     ("hadoop.security.authorization", True, ContainerSecurity, "service-level authorization"),
-    ("yarn.acl.enable", TrueWithAdminList, ContainerSecurity, "access control on the node's log pages"),
     ("yarn.http.policy", AnyBut(&["HTTP_ONLY"]), ContainerSecurity, "HTTPS"),
     ("yarn.nodemanager.runtime.linux.type", AnyBut(&["default"]), ContainerSecurity, "a Docker or runC runtime"),
     ("yarn.nodemanager.runtime.linux.sandbox-mode", AnyBut(&["disabled"]), ContainerSecurity, "the Java sandbox"),
@@ -97,10 +94,6 @@ impl When {
             NoneOf(names) => !value.is_empty() && !items.any(|item| among(item, names)),
             ForeignUrl => {
                 value.split_once("://").is_some_and(|(s, _)| !among(s, &["file", "hdfs"]))
-            }
-            TrueWithAdminList => {
-                let admins = settings.resolved("yarn.admin.acl").ok().flatten();
-                True.holds(value, settings) && admins.is_some_and(|admins| admins.trim() != "*")
             }
         }
     }
