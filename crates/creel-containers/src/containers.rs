@@ -288,6 +288,8 @@ impl Containers {
                 user: record.user.clone(),
                 containers: record.containers.keys().copied().collect(),
                 finishing: record.stage == Stage::Finishing,
+                has_served_files: !record.service_data.is_empty(),
+                has_logs_to_upload: self.0.aggregator.is_some(),
             })
         };
         self.0

@@ -50,6 +50,9 @@ pub struct ApplicationStatus {
     pub containers: Vec<ContainerId>,
     /// It has ended, and its containers, folders or logs are still being dealt with.
     pub finishing: bool,
+    /// An auxiliary service serves its files, which outlive its containers.
+    pub has_served_files: bool,
+    pub has_logs_to_upload: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

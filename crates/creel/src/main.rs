@@ -6,6 +6,7 @@ mod daemon;
 mod history;
 mod output;
 mod preflight;
+mod progress;
 mod settings;
 mod web;
 

@@ -13,10 +13,11 @@ use super::sizing::OwnSize;
 use crate::web::WebConfig;
 
 const TRACKER_PORT: u16 = 8031;
+const CLIENT_PORT: u16 = 8032;
 const ADMIN_PORT: u16 = 8033;
 /// What Hadoop assumes of a machine that it does not look at.
 const UNDETECTED: Resources = Resources::new(8192, 8);
-const HADOOP_MINIMUM_MB: u64 = 1024;
+pub(super) const HADOOP_MINIMUM_MB: u64 = 1024;
 
 #[derive(Clone, Debug)]
 pub struct NodeConfig {
@@ -65,6 +66,10 @@ impl NodeConfig {
 
 pub(super) fn admin_addresses(settings: &Settings) -> Result<Vec<String>, SettingError> {
     addresses(settings, &keys::ADMIN_ADDRESS, &keys::HA_ADMIN_ADDRESS, ADMIN_PORT)
+}
+
+pub(super) fn client_addresses(settings: &Settings) -> Result<Vec<String>, SettingError> {
+    addresses(settings, &keys::CLIENT_ADDRESS, &keys::HA_CLIENT_ADDRESS, CLIENT_PORT)
 }
 
 /// The name that Hadoop's own clients would give.

@@ -57,6 +57,8 @@ pub struct NodeStatus {
     pub sized_by: SizeSource,
     /// What the ResourceManager counts. It differs during a drain or under overcommit.
     pub advertised: Resources,
+    /// The ResourceManager is yet to be told of a change of size.
+    pub resizing: bool,
     pub minimum: Resources,
     pub draining: bool,
     /// Why the node cannot advertise as little as a drain wants.
@@ -133,6 +135,7 @@ impl Node {
             size: sizing.own.size(),
             sized_by: sizing.own.source(),
             advertised: sizing.advertised(),
+            resizing: sizing.next_step().is_some(),
             minimum: sizing.minimum(),
             draining: sizing.is_draining(),
             drain_note: sizing.obstacle().filter(|_| sizing.is_draining()),

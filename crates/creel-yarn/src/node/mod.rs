@@ -15,7 +15,7 @@ mod request;
 pub(crate) mod shared;
 mod sizing;
 
-pub use admin::AdminClient;
+pub use admin::{AdminClient, ClusterNode};
 pub use client::NodeClient;
 pub use config::NodeConfig;
 pub use handle::{Departure, Node, NodeParts, NodeStatus, ResizeError};

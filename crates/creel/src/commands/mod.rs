@@ -2,6 +2,7 @@
 
 mod advise;
 mod check;
+mod drain;
 mod explain;
 mod logs;
 mod master;
@@ -45,6 +46,7 @@ enum Command {
     Advise(advise::Args),
     Resize(resize::Args),
     Reload(reload::Args),
+    Drain(drain::Args),
     /// Holds a stopped node's sockets for its successor
     #[command(hide = true)]
     KeepSockets {
@@ -71,6 +73,7 @@ pub fn execute() -> Result<ExitCode> {
         Command::Explain(args) => explain::execute(args),
         Command::Advise(args) => advise::execute(args),
         Command::Resize(args) => resize::execute(args),
+        Command::Drain(args) => drain::execute(args),
         Command::Reload(args) => reload::execute(args),
         Command::KeepSockets { grace_ms } => handover::keep(Duration::from_millis(grace_ms)),
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use creel_model::ContainerId;
+use creel_model::{ContainerId, Resources};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -26,13 +26,17 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 #[serde(tag = "request", rename_all = "snake_case")]
 pub enum Request {
     Status,
-    /// What is left out stays as it is.
+    /// Without a size, it only asks for the node's status.
     Resize {
         node: Option<String>,
-        memory_mb: Option<u64>,
-        vcores: Option<u32>,
+        size: Option<Resources>,
     },
     Reload,
+    /// Starts or cancels a drain, or with `None` only asks how it stands.
+    Drain {
+        node: Option<String>,
+        draining: Option<bool>,
+    },
     /// With `all`, those that have ended too.
     Containers {
         all: bool,

@@ -81,13 +81,20 @@ impl Daemon {
     async fn answer(&self, request: Request) -> Result<Value> {
         match request {
             Request::Status => Ok(json!(self.status())),
-            Request::Resize { node, memory_mb, vcores } => {
+            Request::Resize { node, size } => {
                 let node = self.node(node.as_deref())?;
                 let yarn = &node.containers_role()?.yarn;
-                let old = yarn.status().size;
-                let memory_mb = memory_mb.unwrap_or(old.memory_mb);
-                yarn.resize(Resources::new(memory_mb, vcores.unwrap_or(old.vcores))).await?;
+                if let Some(size) = size {
+                    yarn.resize(size).await?;
+                }
                 Ok(json!(node.status()))
+            }
+            Request::Drain { node, draining } => {
+                let node = self.node(node.as_deref())?;
+                if let Some(draining) = draining {
+                    node.set_draining(draining);
+                }
+                Ok(json!(node.drain_status()))
             }
             Request::Reload => Ok(json!(self.reload().await?)),
             Request::Containers { all } => Ok(json!(self.containers(all).await?)),

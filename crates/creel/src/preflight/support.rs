@@ -69,7 +69,7 @@ fn judge_key(settings: &Settings, key: &str, roles: Roles) -> Judged {
 }
 
 fn verdict(settings: &Settings, key: &str, value: &str, roles: Roles) -> (Support, Option<String>) {
-    if let Some((support, note)) = unsupported::find(settings, key, value, roles) {
+    if let Some((support, note)) = unsupported::find(key, value, roles) {
         return (support, Some(note));
     }
     match keys::find(key).map(|declared| declared.validate(settings, key)) {

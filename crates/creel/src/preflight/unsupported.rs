@@ -1,7 +1,5 @@
 //! Features of the Java daemons that creel does not have, by the settings that ask for them.
 
-use creel_model::Settings;
-
 use super::support::Support;
 use crate::daemon::Roles;
 
@@ -59,15 +57,10 @@ const UNSUPPORTED: &[(&str, When, Concern, &str)] = &[
 ];
 
 /// The verdict on `key`, if its value asks for something that creel lacks.
-pub(super) fn find(
-    settings: &Settings,
-    key: &str,
-    value: &str,
-    roles: Roles,
-) -> Option<(Support, String)> {
+pub(super) fn find(key: &str, value: &str, roles: Roles) -> Option<(Support, String)> {
     let (_, _, concern, feature) = UNSUPPORTED
         .iter()
-        .find(|(pattern, when, ..)| matches(pattern, key) && when.holds(value, settings))?;
+        .find(|(pattern, when, ..)| matches(pattern, key) && when.holds(value))?;
     let refused = match concern {
         ContainerSecurity => roles.containers,
         ShuffleSecurity => roles.shuffle,
@@ -85,7 +78,7 @@ fn matches(pattern: &str, key: &str) -> bool {
 }
 
 impl When {
-    fn holds(self, value: &str, settings: &Settings) -> bool {
+    fn holds(self, value: &str) -> bool {
         let mut items = value.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty());
         let among = |item: &str, names: &[&str]| names.iter().any(|n| n.eq_ignore_ascii_case(item));
         match self {

@@ -13,6 +13,9 @@ settings! {
     /// Where nodes are resized and drained. The port is 8033 unless given.
     ADMIN_ADDRESS: Address = "yarn.resourcemanager.admin.address",
         default "${yarn.resourcemanager.hostname}";
+    /// Where `creel resize --hosts` lists the nodes. The port is 8032 unless given.
+    CLIENT_ADDRESS: Address = "yarn.resourcemanager.address",
+        default "${yarn.resourcemanager.hostname}";
     /// Whether there are several ResourceManagers, of which one is active.
     HA_ENABLED: bool = "yarn.resourcemanager.ha.enabled", default "false";
     /// The names of those ResourceManagers.
@@ -23,6 +26,8 @@ settings! {
     HA_TRACKER_ADDRESS: Option<Address> = "yarn.resourcemanager.resource-tracker.address.*";
     /// The administration address of one of them.
     HA_ADMIN_ADDRESS: Option<Address> = "yarn.resourcemanager.admin.address.*";
+    /// The client address of one of them.
+    HA_CLIENT_ADDRESS: Option<Address> = "yarn.resourcemanager.address.*";
     /// The longest pause between attempts to reach a ResourceManager. The node never gives up.
     RETRY_INTERVAL: Duration = "yarn.resourcemanager.connect.retry-interval.ms", default "30000";
     /// Whether containers go on when the ResourceManager has restarted.

@@ -108,6 +108,20 @@ impl WorkerLink {
         self.order(WorkerEvent::Decommission);
     }
 
+    /// Takes no new data and serves what it holds, or takes new data again.
+    pub fn set_draining(&self, draining: bool) {
+        self.order(if draining {
+            WorkerEvent::DecommissionThenIdle
+        } else {
+            WorkerEvent::Recommission
+        });
+    }
+
+    /// Whether it takes no new data, on anyone's order.
+    pub fn is_draining(&self) -> bool {
+        self.lifecycle.borrow().state() != WorkerState::Normal
+    }
+
     /// Waits until a decommission, or a master's order to stop, has run its course.
     pub async fn finished(&self) {
         let _ = self

@@ -1,6 +1,7 @@
 //! One node: its roles, started from its settings.
 
 mod containers_role;
+pub mod drain;
 mod services;
 mod shuffle_role;
 

@@ -1,0 +1,74 @@
+//! Empties a node: neither role takes new work, and what is there runs its course.
+
+use creel_containers::Phase;
+use creel_model::ApplicationId;
+use serde::{Deserialize, Serialize};
+
+use super::Node;
+
+/// What would be lost if the node stopped now.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DrainStatus {
+    pub node: String,
+    pub draining: bool,
+    /// The ResourceManager has yet to hear of the drain, or of its end.
+    pub untold: bool,
+    pub containers: usize,
+    pub serving_shuffle_files: Vec<ApplicationId>,
+    pub awaiting_log_upload: Vec<ApplicationId>,
+    /// Those that the shuffle role holds.
+    pub remote_shuffles: usize,
+    /// Why the scheduler may still send containers here.
+    pub note: Option<String>,
+}
+
+impl DrainStatus {
+    /// Each kind of unfinished work, with how much of it there is.
+    pub fn remaining(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        [
+            ("containers", self.containers),
+            ("applications with shuffle files here", self.serving_shuffle_files.len()),
+            ("log uploads", self.awaiting_log_upload.len()),
+            ("remote shuffles", self.remote_shuffles),
+            ("ResourceManagers to tell", self.untold.into()),
+        ]
+        .into_iter()
+        .filter(|(_, count)| *count > 0)
+    }
+}
+
+impl Node {
+    pub fn set_draining(&self, draining: bool) {
+        self.containers.iter().for_each(|role| role.yarn.set_draining(draining));
+        self.shuffle.iter().for_each(|role| role.worker.link().set_draining(draining));
+    }
+
+    pub fn drain_status(&self) -> DrainStatus {
+        let mut status = DrainStatus { node: self.id(), draining: true, ..DrainStatus::default() };
+        if let Some(role) = &self.containers {
+            let yarn = role.yarn.status();
+            status.draining &= yarn.draining;
+            status.untold = yarn.resizing;
+            status.note = yarn.drain_note.map(|reason| {
+                let size = yarn.advertised;
+                format!("the node advertises {size} and returns new containers with -102: {reason}")
+            });
+            let containers = role.containers.statuses();
+            status.containers = containers.iter().filter(|it| it.phase < Phase::CleanedUp).count();
+            for application in role.containers.applications() {
+                status
+                    .serving_shuffle_files
+                    .extend(application.has_served_files.then_some(application.id));
+                status
+                    .awaiting_log_upload
+                    .extend(application.has_logs_to_upload.then_some(application.id));
+            }
+        }
+        if let Some(role) = &self.shuffle {
+            status.draining &= role.worker.link().is_draining();
+            status.remote_shuffles = role.worker.status().shuffles;
+        }
+        status
+    }
+}
