@@ -6,6 +6,14 @@ use std::process::Command;
 use crate::java;
 use crate::peers::{Installed, ShuffleClient, tools};
 
+/// Without these, Spark and Celeborn listen on an outside interface.
+const LOOPBACK: [(&str, &str); 4] = [
+    ("SPARK_LOCAL_IP", "127.0.0.1"),
+    ("SPARK_LOCAL_HOSTNAME", "localhost"),
+    ("CELEBORN_LOCAL_IP", "127.0.0.1"),
+    ("CELEBORN_LOCAL_HOSTNAME", "localhost"),
+];
+
 /// `spark-submit` with the Hadoop and Spark settings in `conf`, ready for its arguments.
 pub fn submit(spark: &Installed, conf: &Path) -> Command {
     let mut submit = Command::new(spark.home.join("bin/spark-submit"));
@@ -21,10 +29,7 @@ pub fn set_environment(spark: &Installed, command: &mut Command) {
         .env("JAVA_HOME", java::home())
         .env("PYSPARK_PYTHON", tools::python().expect("a Python"))
         .env("PYTHONDONTWRITEBYTECODE", "1")
-        .env("SPARK_LOCAL_IP", "127.0.0.1")
-        .env("SPARK_LOCAL_HOSTNAME", "localhost")
-        .env("CELEBORN_LOCAL_IP", "127.0.0.1")
-        .env("CELEBORN_LOCAL_HOSTNAME", "localhost");
+        .envs(LOOPBACK);
 }
 
 /// Options under which a job fails where it would otherwise retry, or shuffle without creel.
@@ -49,6 +54,13 @@ pub fn small() -> Vec<String> {
     let settings = ["driver", "executor", "yarn.am"].map(|jvm| {
         [format!("spark.{jvm}.extraJavaOptions={quick_start}"), format!("spark.{jvm}.memory=512m")]
     });
+    conf_options(settings.as_flattened())
+}
+
+/// Options that keep a job's containers on loopback, as the settings of `creel up` do.
+pub fn on_loopback() -> Vec<String> {
+    let settings = ["yarn.appMasterEnv", "executorEnv"]
+        .map(|prefix| LOOPBACK.map(|(name, value)| format!("spark.{prefix}.{name}={value}")));
     conf_options(settings.as_flattened())
 }
 

@@ -53,7 +53,6 @@ impl Hdfs {
         settings
             .set("hadoop.tmp.dir", scratch.display())
             .set("dfs.namenode.http-address", loopback(0))
-            .set("dfs.namenode.delegation.token.always-use", true)
             .set("dfs.namenode.fs-limits.min-block-size", 1024)
             .set("dfs.datanode.hostname", "localhost")
             .set("dfs.datanode.address", loopback(0))
