@@ -9,6 +9,7 @@ use creel_model::settings::Setting;
 use creel_model::settings::keys::containers as keys;
 use creel_model::{ByteSize, SettingError, Settings};
 
+use crate::hdfs::FileSystems;
 use crate::health::HealthScript;
 use crate::helper::UserRules;
 use crate::launch::ScriptRules;
@@ -138,13 +139,6 @@ fn java_version(home: &Path) -> Option<u32> {
 }
 
 fn localizer(settings: &Settings) -> Result<LocalizerConfig, SettingError> {
-    let mut file_systems = BTreeMap::new();
-    for key in
-        settings.keys().filter(|key| key.starts_with("fs.default") || key.starts_with("dfs."))
-    {
-        file_systems
-            .insert(key.to_owned(), settings.resolved(key)?.unwrap_or_default().trim().to_owned());
-    }
     let limits = Limits {
         bytes: settings.get(&keys::MAX_RESOURCE_SIZE)?.0,
         entries: settings.get(&keys::MAX_RESOURCE_ENTRIES)?,
@@ -152,7 +146,7 @@ fn localizer(settings: &Settings) -> Result<LocalizerConfig, SettingError> {
     Ok(LocalizerConfig {
         threads: settings.get(&keys::FETCH_THREADS)?.max(1),
         limits,
-        file_systems,
+        file_systems: FileSystems::from_settings(settings)?,
     })
 }
 

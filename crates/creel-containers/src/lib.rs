@@ -17,6 +17,7 @@ mod driver;
 pub mod enforce;
 mod failure;
 mod frames;
+pub mod hdfs;
 mod health;
 mod helper;
 mod hidden;

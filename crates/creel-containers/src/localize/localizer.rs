@@ -2,7 +2,6 @@
 //!
 //! Standard input holds the tokens, so they never reach a disk. Standard output is a socket to the daemon.
 
-use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::AsFd;
@@ -19,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::tree::{Limits, Tree};
 use super::{fetch, source};
 use crate::failure::Failure;
+use crate::hdfs::FileSystems;
 use crate::helper::Reply;
 use crate::{LocalResource, Visibility, frames};
 
@@ -30,8 +30,7 @@ const MAX_HEAP_BYTES: u64 = 1 << 30;
 pub struct LocalizerConfig {
     pub threads: usize,
     pub limits: Limits,
-    /// Hadoop's settings for its file systems.
-    pub file_systems: BTreeMap<String, String>,
+    pub file_systems: FileSystems,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod cache;
 mod fetch;
+mod hdfs;
 mod index;
 mod localizer;
 mod session;

@@ -1,6 +1,5 @@
 //! The file systems that resources come from.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
@@ -9,6 +8,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use rustix::fs::OFlags;
 
 use crate::ResourceUrl;
+use crate::hdfs::FileSystems;
 
 /// A file system, as the job's user sees it. Paths are absolute.
 pub trait Source {
@@ -46,18 +46,16 @@ impl Read for Contents {
     }
 }
 
-/// Connects to the file system that `url` names. `settings` holds Hadoop's `fs.*` and `dfs.*` keys.
+/// Connects to the file system that `url` names.
 pub fn connect(
     url: &ResourceUrl,
-    settings: &BTreeMap<String, String>,
+    file_systems: &FileSystems,
     public: bool,
 ) -> io::Result<Box<dyn Source>> {
-    let default_scheme =
-        settings.get("fs.defaultFS").and_then(|uri| uri.split_once(':')).map(|(scheme, _)| scheme);
-    let scheme = if url.scheme.is_empty() { default_scheme.unwrap_or("file") } else { &url.scheme };
-    match scheme {
-        "file" => Ok(Box::new(LocalFiles { public })),
-        other => Err(io::Error::other(format!("the file system `{other}` is not supported"))),
+    match file_systems.qualify(&url.scheme, &url.authority) {
+        ("file", _) => Ok(Box::new(LocalFiles { public })),
+        ("hdfs", authority) => Ok(Box::new(super::hdfs::connect(file_systems, authority)?)),
+        (other, _) => Err(io::Error::other(format!("the file system `{other}` is not supported"))),
     }
 }
 

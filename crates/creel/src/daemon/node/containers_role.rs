@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use creel_containers::enforce::{Enforcer, EnforcerConfig};
@@ -12,6 +13,7 @@ use creel_linux::user::User;
 use creel_model::auxiliary::AuxiliaryServices;
 use creel_model::settings::keys::daemon as keys;
 use creel_model::{Events, Settings};
+use creel_yarn::aggregation::{AggregationConfig, Aggregator};
 use creel_yarn::node::{self as yarn, Departure, LogReports, NodeConfig, NodeParts};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -26,6 +28,7 @@ const YARN_STATE: &str = "yarn";
 pub struct Groundwork {
     config: ContainersConfig,
     yarn: NodeConfig,
+    aggregation: Option<AggregationConfig>,
     enforcer: Tidied,
     helper: Helper,
 }
@@ -49,6 +52,7 @@ impl Groundwork {
     ) -> Result<Self> {
         let config = ContainersConfig::from_settings(settings)?;
         let yarn = NodeConfig::from_settings(settings)?;
+        let aggregation = AggregationConfig::from_settings(settings)?;
         let vcores = yarn.size(&dir.join(YARN_STATE)).vcores;
         let limits = EnforcerConfig::from_settings(settings, &stable_name(dir), vcores)?;
         let enforcer = Tidied(Enforcer::new(limits, events)?);
@@ -59,7 +63,7 @@ impl Groundwork {
             }
             None => Helper::unprivileged(&config)?,
         };
-        Ok(Self { config, yarn, enforcer, helper })
+        Ok(Self { config, yarn, aggregation, enforcer, helper })
     }
 
     pub(super) fn bind(self, settings: &Settings, listeners: &mut Listeners) -> Result<Bound> {
@@ -90,21 +94,24 @@ impl Bound {
         services: AuxiliaryServices,
         events: Events,
     ) -> Result<ContainersRole> {
-        let Self { groundwork: Groundwork { config, yarn, enforcer, helper }, host, listener } =
-            self;
+        let Self {
+            groundwork: Groundwork { config, yarn, aggregation, enforcer, helper },
+            host,
+            listener,
+        } = self;
         let log_reports = LogReports::default();
+        let node =
+            NodeAddress { host: host.clone(), port: listener.local_addr()?.port(), http_port };
+        let aggregator =
+            aggregation.map(|config| log_reports.watch(Arc::new(Aggregator::new(config, &node))));
         let collaborators = Collaborators {
             helper,
             enforcer: enforcer.0.clone(),
             events: events.clone(),
             state_dir: dir.join("containers"),
-            node: NodeAddress {
-                host: host.clone(),
-                port: listener.local_addr()?.port(),
-                http_port,
-            },
+            node,
             services,
-            aggregator: None,
+            aggregator,
         };
         std::fs::create_dir_all(dir.join(YARN_STATE))?;
         let containers = Containers::start(config, collaborators).await?;
