@@ -10,6 +10,7 @@ pub mod hadoop;
 pub mod http;
 pub mod java;
 pub mod peers;
+pub mod shuffle;
 pub mod spark;
 pub mod tpch;
 

@@ -1,0 +1,76 @@
+//! A blocking connection that speaks Celeborn's frames.
+
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+
+use bytes::Bytes;
+use creel_wire::celeborn::control::{Numbered, Reply, Request, encode_call};
+use creel_wire::celeborn::data::{Frame, Head, Header};
+
+use crate::PATIENCE;
+
+#[derive(Debug)]
+pub struct Connection {
+    stream: BufReader<TcpStream>,
+    last_request_id: i64,
+}
+
+impl Connection {
+    /// Connects to a port on loopback.
+    pub fn to(port: u16) -> Self {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).expect("connect");
+        stream.set_nodelay(true).expect("set TCP_NODELAY");
+        stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
+        stream.set_write_timeout(Some(PATIENCE)).expect("set a timeout");
+        Self { stream: BufReader::with_capacity(1024, stream), last_request_id: 0 }
+    }
+
+    pub fn next_request_id(&mut self) -> i64 {
+        self.last_request_id += 1;
+        self.last_request_id
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.get_mut().write_all(bytes)
+    }
+
+    pub fn send_request(&mut self, body: Bytes) -> io::Result<()> {
+        let request_id = self.next_request_id();
+        self.write(&Frame::new(Header::RpcRequest { request_id }, body).to_bytes())
+    }
+
+    pub fn receive(&mut self) -> io::Result<Frame> {
+        let mut bytes = Vec::new();
+        let head = loop {
+            let (read, needed) =
+                (bytes.len(), Head::needed_bytes(&bytes).map_err(io::Error::other)?);
+            bytes.resize(needed, 0);
+            self.stream.read_exact(&mut bytes[read..])?;
+            if let Some(head) = Head::decode(&bytes).map_err(io::Error::other)? {
+                break head;
+            }
+        };
+        let mut body = vec![0; head.body_bytes];
+        self.stream.read_exact(&mut body)?;
+        Ok(Frame::new(head.header, body))
+    }
+
+    /// The body of the next reply, or the text of a failure.
+    pub fn answer(&mut self) -> Result<Bytes, String> {
+        let frame = self.receive().map_err(|error| error.to_string())?;
+        match frame.header {
+            Header::RpcFailure { error, .. } | Header::ChunkFailure { error, .. } => Err(error),
+            _ => Ok(frame.body),
+        }
+    }
+
+    /// Makes a call on a control port.
+    #[track_caller]
+    pub fn ask<R: Request>(&mut self, endpoint: &'static str, request: &R) -> R::Reply {
+        self.send_request(encode_call(endpoint, &request.to_body())).expect("send a request");
+        match Reply::decode(self.answer().expect("an answer")).expect("a Java stream") {
+            Reply::Message(body) => R::Reply::from_body(body).expect("the request's kind of reply"),
+            other => panic!("the call failed: {other:?}"),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! A bare client of a shuffle worker, for loads and races that the stock client cannot make.
+
+mod client;
+mod connection;
+mod worker;
+
+pub use client::{Pusher, RawShuffle, Reader, batch, split_batches};
+pub use connection::Connection;
+pub use worker::Worker;

@@ -1,0 +1,270 @@
+//! What is stored, refused and replicated, and what a commit says of it.
+
+use std::sync::Barrier;
+use std::thread;
+
+use creel_testkit::shuffle::{Connection, Worker, batch};
+use creel_testkit::{Scratch, Signal, wait_until};
+use creel_wire::celeborn::control::{CommitFiles, Destroy, SplitMode, Status, WORKER_ENDPOINT};
+use creel_wire::celeborn::data::fetch::{FetchRequest, OpenStream};
+use creel_wire::celeborn::data::{Frame, Header, PushReply, Split};
+
+use crate::{KB, MB, STORAGE, hard_splits, text};
+
+#[test]
+fn batches_of_every_size_come_back_in_order_from_both_copies() {
+    let [first, second] =
+        [(); 2].map(|()| Worker::start(&[("celeborn.shuffle.chunk.size", "300k")]));
+    let mut primary = first.shuffle("app", 0);
+    let replica = primary.replicate_to(&second.address);
+    primary.reserve(0..4);
+    replica.reserve(0..4);
+
+    let sizes = [16, 17, 1000, 16 * KB, 200 * KB, MB, MB + 1, 100, 3 * MB, 64 * KB];
+    let batches: Vec<_> = (0..).zip(sizes).map(|(number, bytes)| batch(0, number, bytes)).collect();
+    let mut pusher = primary.pusher();
+    batches.iter().for_each(|batch| pusher.store(0, batch));
+    pusher.store_within(1, &batches.iter().map(|batch| (1, batch.clone())).collect::<Vec<_>>());
+    pusher.store(2, &batches[2]);
+
+    let committed = primary.commit(0..4);
+    assert_eq!(
+        committed.committed_primary_ids,
+        ["0-0", "1-0", "2-0"],
+        "an empty location is not listed"
+    );
+    assert_eq!(replica.commit(0..4).committed_replica_ids, committed.committed_primary_ids);
+    let mut offsets = vec![0];
+    primary
+        .reader()
+        .fetch(0, None, |chunk| offsets.push(offsets[offsets.len() - 1] + chunk.len() as i64))
+        .unwrap();
+    assert_eq!(committed.primary_storage["0-0"].chunk_offsets, offsets);
+    assert_eq!(committed.primary_storage["0-0"].file_size, sizes.iter().sum::<usize>() as i64);
+
+    assert!(primary.read(1) == batches);
+    for copy in [primary, replica] {
+        assert!(copy.read(0) == batches);
+        // Streamed batches travel to the replica apart from the others.
+        let mut merged = copy.read(1);
+        merged.sort();
+        assert!(merged == batches);
+        assert_eq!([copy.read(2), copy.read(3)], [&batches[2..3], &[]]);
+    }
+    assert_eq!(first.figure("/pushed_bytes"), second.figure("/replica_bytes"));
+}
+
+#[test]
+fn a_partition_splits_softly_then_hard_and_a_refused_batch_is_not_stored() {
+    let worker = Worker::start(&[("celeborn.worker.shuffle.partitionSplit.max", "3000")]);
+    let mut shuffle = worker.shuffle("app", 0);
+    shuffle.request.split_threshold = 1500;
+    let mut pusher = shuffle.reserve(0..2).pusher();
+    let replies = [0, 1, 2].map(|number| pusher.push(&[(0, batch(0, number, 1000))]).unwrap());
+    assert_eq!(
+        replies,
+        [PushReply::Stored, PushReply::Stored, PushReply::Splits([(0, Split::Soft)].into())]
+    );
+    assert_eq!(pusher.push(&[(0, batch(0, 3, 1000))]), hard_splits([0]));
+    assert_eq!(pusher.push(&[(1, batch(0, 4, 100)), (0, batch(0, 5, 100))]), hard_splits([1]));
+    shuffle.commit(0..2);
+    assert_eq!([shuffle.read(0).len(), shuffle.read(1).len()], [3, 1]);
+
+    (shuffle.request.shuffle_id, shuffle.request.split_mode) = (1, SplitMode::Hard.into());
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    pusher.store(0, &batch(0, 0, 2000));
+    assert_eq!(pusher.push(&[(0, batch(0, 1, 100))]), hard_splits([0]));
+}
+
+#[test]
+fn a_late_push_learns_whether_its_map_has_ended() {
+    let worker = Worker::start(&[]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.pusher();
+    assert!(
+        pusher
+            .push(&[(0, batch(0, 0, 100))])
+            .unwrap_err()
+            .starts_with("PUSH_DATA_FAIL_PARTITION_NOT_FOUND")
+    );
+
+    shuffle
+        .reserve(0..1)
+        .ask(&CommitFiles { map_attempts: vec![0, -1], ..shuffle.commit_request(0..1) });
+    assert_eq!(pusher.push(&[(0, batch(0, 0, 100))]), Ok(PushReply::MapEnded));
+    assert_eq!(pusher.push(&[(0, batch(1, 0, 2 * MB))]), hard_splits([0]));
+    assert_eq!(pusher.push(&[(7, batch(1, 0, 100))]), hard_splits([0]));
+}
+
+#[test]
+fn a_push_is_acknowledged_only_with_its_replica_and_blames_the_right_copy() {
+    let [first, mut second] = [(); 2].map(|()| Worker::start(&[]));
+    let mut primary = first.shuffle("app", 0);
+    let replica = primary.replicate_to(&second.address);
+    let mut pusher = primary.reserve(0..2).pusher();
+    let both = [(0, batch(0, 0, 100)), (1, batch(0, 1, 100))];
+    assert!(
+        pusher.push(&both).unwrap_err().starts_with("PUSH_DATA_FAIL_NON_CRITICAL_CAUSE_REPLICA")
+    );
+
+    replica.reserve(0..2).commit(1..2);
+    assert_eq!(pusher.push(&both), hard_splits([1]));
+
+    second.creel.stop(Signal::KILL);
+    let failure = pusher.push(&both).unwrap_err();
+    assert!(failure.split(':').next().unwrap().ends_with("_REPLICA"), "{failure}");
+}
+
+#[test]
+fn every_acknowledged_batch_survives_a_race_with_the_commit() {
+    const RACES: u32 = 10_000;
+    const PUSHES: u32 = 4;
+    // Every batch also starts a flush, which is a third runner in the race.
+    let worker = Worker::start(&[("celeborn.worker.flusher.buffer.size", "1")]);
+    let shuffle = worker.shuffle("app", 0);
+    let (mut pusher, start) = (shuffle.reserve(0..RACES).pusher(), Barrier::new(2));
+    let acknowledged: Vec<Vec<_>> = thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut control = Connection::to(worker.address.rpc_port);
+            for partition in 0..RACES {
+                start.wait();
+                control.ask(WORKER_ENDPOINT, &shuffle.commit_request(partition..partition + 1));
+            }
+        });
+        let race = |partition| {
+            start.wait();
+            let batches = (0..PUSHES).map(|number| batch(0, number, 50));
+            batches
+                .filter(|batch| pusher.push(&[(partition, batch.clone())]) == Ok(PushReply::Stored))
+                .collect()
+        };
+        (0..RACES).map(race).collect()
+    });
+
+    let mut reader = shuffle.reader();
+    for (partition, acknowledged) in (0..).zip(&acknowledged) {
+        assert_eq!(&reader.read(partition, None).unwrap(), acknowledged, "partition {partition}");
+    }
+    assert!(
+        acknowledged.iter().any(|batches| (1..PUSHES as usize).contains(&batches.len())),
+        "no commit fell between two pushes"
+    );
+}
+
+#[test]
+fn a_repeated_commit_gets_the_same_reply_even_after_a_crash() {
+    let mut worker = Worker::start(&[("celeborn.worker.commitFiles.fsync", "true")]);
+    let mut shuffle = worker.shuffle("app", 0);
+    shuffle.request.range_read_filter = true;
+    let mut pusher = shuffle.reserve(0..3).pusher();
+    [(0, 5, MB), (0, 9, 100), (1, 5, 100)]
+        .into_iter()
+        .for_each(|(partition, map, bytes)| pusher.store(partition, &batch(map, 0, bytes)));
+    shuffle.reserve(0..3);
+
+    let [first, concurrent] = thread::scope(|scope| {
+        [(); 2]
+            .map(|()| scope.spawn(|| shuffle.try_commit(0..4)))
+            .map(|commit| commit.join().unwrap())
+    });
+    assert_eq!(
+        (first.status(), &*first.failed_primary_ids),
+        (Status::PartialSuccess, &["3-0".to_owned()][..])
+    );
+    assert!(first.map_id_bitmaps["0-0"].ends_with(&[5, 0, 9, 0]));
+    assert_eq!(concurrent, first);
+    worker.creel.restart(Signal::KILL);
+    assert_eq!(shuffle.try_commit(0..4), first);
+    assert_eq!(
+        shuffle.try_reserve(0..1).status(),
+        Status::ReserveSlotsFailed,
+        "old data must not pass for new"
+    );
+}
+
+#[test]
+fn a_destroyed_location_is_gone_and_can_start_afresh() {
+    let worker = Worker::start(&[]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    pusher.store(0, &batch(0, 0, MB));
+    let response = shuffle.ask(&Destroy {
+        shuffle_key: shuffle.key().to_string(),
+        primary_ids: vec!["0-0".into(), "1-0".into()],
+        replica_ids: vec![],
+    });
+    assert_eq!(response.failed_primary_ids, ["1-0"]);
+    assert_eq!(shuffle.try_commit(0..1).failed_primary_ids, ["0-0"]);
+
+    shuffle.reserve(0..1);
+    pusher.store(0, &batch(0, 1, 100));
+    shuffle.commit(0..1);
+    assert_eq!(shuffle.read(0), [batch(0, 1, 100)]);
+}
+
+#[test]
+fn no_name_from_the_wire_reaches_outside_the_storage_folder() {
+    let scratch = Scratch::new();
+    let worker = Worker::start(&[(STORAGE, text(&scratch.join("a/storage")))]);
+    scratch.write("secret", "not for readers");
+    let outside = scratch.join("outside");
+    for application in ["../../outside", "..", text(&outside)] {
+        let response = worker.shuffle(application, 0).try_reserve(0..1);
+        assert!(
+            response.status() == Status::ReserveSlotsFailed
+                && response.reason.contains("application id"),
+            "{response:?}"
+        );
+    }
+    let shuffle = worker.shuffle("app", 0);
+    let open = OpenStream {
+        shuffle_key: "app-0".into(),
+        file_name: "../../../../secret".into(),
+        ..OpenStream::default()
+    };
+    assert!(
+        shuffle
+            .reserve(0..1)
+            .reader()
+            .call(&FetchRequest::Open(open))
+            .unwrap_err()
+            .contains("is not a partition's file name")
+    );
+    assert_eq!(std::fs::read_dir(&*scratch).unwrap().count(), 2);
+}
+
+#[test]
+fn a_bad_frame_closes_its_connection_alone_with_a_reason() {
+    let mut worker = Worker::start(&[]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut bystander = shuffle.reserve(0..1).pusher();
+    let ports = &worker.address;
+    for (port, bytes, reason) in [
+        (ports.push_port, b"GET / HTTP/1.1\r\n".to_vec(), "at most 4194304 are allowed"),
+        (
+            ports.push_port,
+            shuffle.pusher().frame(&[(0, batch(0, 0, 100).slice(..50))]),
+            "the length that its header gives",
+        ),
+        (
+            ports.replicate_port,
+            shuffle.pusher().frame(&[(0, batch(0, 0, 100))]),
+            "this port does not take",
+        ),
+        (ports.fetch_port, b"\0\0\0\x0c\x03\x7f\0\0\0twelve bytes".to_vec(), "over the limit"),
+        (ports.fetch_port, b"\0\0\0\x01\0\0\0\0\0?".to_vec(), "client too old"),
+    ] {
+        let mut connection = Connection::to(port);
+        connection.write(&bytes).unwrap();
+        assert!(connection.receive().is_err());
+        worker.creel.process.wait_for_line(reason);
+    }
+
+    let heartbeat = Frame::new(Header::Heartbeat, "");
+    bystander.connection.write(&heartbeat.to_bytes()).unwrap();
+    assert_eq!(bystander.connection.receive().unwrap(), heartbeat);
+    bystander.store(0, &batch(0, 1, 100));
+    shuffle.commit(0..1);
+    assert_eq!(shuffle.read(0), [batch(0, 1, 100)]);
+    wait_until("all memory is back", || worker.figure("/buffers/used_bytes") == 0);
+}

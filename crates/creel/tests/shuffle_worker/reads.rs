@@ -1,0 +1,168 @@
+//! Ranges, checksums, and partitions that stay in memory.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::thread;
+
+use creel_testkit::shuffle::{Worker, batch, split_batches};
+use creel_testkit::{Scratch, Signal, wait_until};
+use creel_wire::celeborn::data::ChunkSlice;
+use creel_wire::celeborn::data::fetch::FetchRequest;
+
+use crate::{KB, MB, OVERHEAD_BYTES, STORAGE, shuffle_file, stall, text};
+
+const MEMORY_FILES: (&str, &str) = ("celeborn.worker.directMemoryRatioForMemoryFileStorage", "0.5");
+
+#[test]
+fn every_range_of_maps_is_exact_on_disk_and_in_memory() {
+    const MAPS: i32 = 6;
+    for setting in [
+        ("creel.shuffle.verify-reads", "true"),
+        ("creel.shuffle.verify-reads", "false"),
+        MEMORY_FILES,
+    ] {
+        let worker = Worker::start(&[
+            setting,
+            ("celeborn.shuffle.chunk.size", "100k"),
+            ("celeborn.worker.flusher.buffer.size", "200k"),
+        ]);
+        let shuffle = worker.shuffle("app", 0);
+        let (mut pusher, mut random) =
+            (shuffle.reserve(0..1).pusher(), fastrand::Rng::with_seed(1));
+        let mut pushed = Vec::new();
+        for number in 0..600 {
+            // Map 3 has no batches.
+            let map = random.choice([0, 1, 1, 2, 4, 5]).unwrap();
+            let bytes =
+                if number == 300 { 2 * MB } else { random.choice([16, 40, 300, 20 * KB]).unwrap() };
+            pusher.store(0, &pushed.push_mut((map, batch(map, number, bytes))).1);
+        }
+        shuffle.commit(0..1);
+        let mut reader = shuffle.reader();
+        for maps in (0..=MAPS).flat_map(|start| (start..=MAPS).map(move |end| start..end)) {
+            let expected = pushed
+                .iter()
+                .filter(|(map, _)| maps.contains(&map.cast_signed()))
+                .map(|(_, batch)| batch);
+            assert!(
+                reader.read(0, Some(maps.clone())).unwrap().iter().eq(expected),
+                "{maps:?} with {setting:?}"
+            );
+        }
+        wait_until("the streams are closed", || worker.figure("/open_streams") == 0);
+    }
+}
+
+#[test]
+fn range_readers_of_a_huge_partition_need_no_budget_and_no_second_copy() {
+    const BUDGET: usize = 8 * MB;
+    const READERS: u32 = 16;
+    const BATCHES: u32 = 80;
+    let storage = Scratch::new();
+    let worker = Worker::start(&[
+        ("creel.shuffle.memory", "8m"),
+        ("creel.shuffle.stall-timeout", "1h"),
+        (STORAGE, text(&storage)),
+    ]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.reserve(0..2).pusher();
+    for number in 0..BATCHES {
+        (0..READERS).for_each(|map| pusher.store_within(32, &[(0, batch(map, number, 64 * KB))]));
+    }
+    pusher.wait_for_fewer_than(1);
+    shuffle.commit(0..1);
+    let _stalled = [(); 8].map(|()| stall(&shuffle, 1, MB, KB));
+    wait_until("pushes are paused", || worker.figure("/buffers/waiting") > 0);
+
+    thread::scope(|scope| {
+        for map in 0..READERS {
+            let mut reader = shuffle.reader();
+            scope.spawn(move || {
+                let read = reader.read(0, Some(map.cast_signed()..map.cast_signed() + 1)).unwrap();
+                assert!(read.into_iter().eq((0..BATCHES).map(|number| batch(
+                    map,
+                    number,
+                    64 * KB
+                ))));
+            });
+        }
+    });
+    assert!(worker.figure("/buffers/waiting") > 0);
+    assert!(worker.peak_memory_bytes() <= (BUDGET + OVERHEAD_BYTES) as u64);
+    let stored = creel_linux::files::tree_size(&storage) as f64;
+    assert!((10.0..10.01).contains(&(stored / BUDGET as f64)), "{stored} bytes are on disk");
+}
+
+#[test]
+fn damage_anywhere_in_a_file_is_a_fetch_failure() {
+    let storage = Scratch::new();
+    let mut worker = Worker::start(&[(STORAGE, text(&storage))]);
+    let shuffle = worker.shuffle("app", 0);
+    let batches = [batch(0, 0, 40), batch(1, 0, 40)];
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    batches.iter().for_each(|batch| pusher.store(0, batch));
+    shuffle.commit(0..1);
+
+    let (path, mut reader) = (shuffle_file(&storage, "pack"), shuffle.reader());
+    let (sound, file) =
+        (fs::read(&path).unwrap(), File::options().write(true).open(&path).unwrap());
+    for (offset, byte) in (0..).zip(&sound) {
+        file.write_all_at(&[byte ^ 1], offset).unwrap();
+        assert!(reader.read(0, None).unwrap_err().contains("fails its checksum"), "byte {offset}");
+        let second_map = reader.read(0, Some(1..2));
+        assert!(if offset < 40 {
+            second_map.unwrap() == batches[1..]
+        } else {
+            second_map.is_err()
+        });
+        file.write_all_at(&[*byte], offset).unwrap();
+    }
+    assert_eq!(reader.read(0, None).unwrap(), batches);
+    file.set_len(60).unwrap();
+    assert!(reader.read(0, None).is_err());
+    worker.creel.process.wait_for_line("cannot serve partition 0-0-0 of shuffle app-0");
+}
+
+#[test]
+fn a_reader_that_takes_nothing_stalls_only_itself() {
+    let worker = Worker::start(&[]);
+    let shuffle = worker.shuffle("app", 0);
+    let large = batch(0, 0, 16 * MB);
+    shuffle.reserve(0..1).pusher().store(0, &large);
+    shuffle.commit(0..1);
+    let stream = shuffle.reader().open(0, None).unwrap();
+    let slice =
+        ChunkSlice { stream_id: stream.stream_id, chunk_index: 0, offset: 0, length: i32::MAX };
+    let mut stalled = [(); 6].map(|()| shuffle.reader());
+    for reader in &mut stalled {
+        reader.connection.send_request(FetchRequest::Chunk(slice).to_bytes()).unwrap();
+    }
+    assert!(shuffle.read(0) == [large.clone()]);
+    assert!(split_batches(stalled[0].connection.answer().unwrap()) == [large]);
+}
+
+#[test]
+fn a_small_shuffle_stays_in_memory_until_the_memory_is_needed_or_the_worker_stops() {
+    let storage = Scratch::new();
+    let mut worker =
+        Worker::start(&[MEMORY_FILES, ("creel.shuffle.memory", "8m"), (STORAGE, text(&storage))]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.reserve(0..3).pusher();
+    let (small, on_disk) = (batch(0, 0, MB), || creel_linux::files::tree_size(&storage));
+    pusher.store(0, &small);
+    shuffle.commit(0..1);
+    assert!(shuffle.read(0) == [small.clone()] && on_disk() < KB as u64);
+
+    let packed = || fs::metadata(shuffle_file(&storage, "pack")).unwrap().len();
+    let stalled = [(); 8].map(|()| stall(&shuffle, 1, MB, KB));
+    wait_until("the partition is evicted", || packed() > MB as u64);
+    assert!(shuffle.read(0) == [small.clone()]);
+    drop(stalled);
+    wait_until("the memory is free", || worker.figure("/buffers/used_bytes") == 0);
+
+    pusher.store(2, &small);
+    shuffle.commit(2..3);
+    assert!(packed() < 2 * MB as u64);
+    worker.creel.restart(Signal::INT);
+    assert!([shuffle.read(0), shuffle.read(2)] == [[small.clone()], [small]]);
+}

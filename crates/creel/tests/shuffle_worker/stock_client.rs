@@ -1,0 +1,75 @@
+//! Celeborn's own client, which checks every byte that it reads.
+
+use creel_testkit::celeborn::{Driver, Shape};
+use creel_testkit::shuffle::Worker;
+use creel_testkit::{needs_peer, peers};
+
+use crate::cleanup::Master;
+
+const REPLICATE: (&str, &str) = ("celeborn.client.push.replicate.enabled", "true");
+const THRESHOLD: &str = "celeborn.client.shuffle.partitionSplit.threshold";
+
+#[test]
+fn the_stock_client_pushes_splits_backs_off_and_reads() {
+    let driver = Driver::start(&needs_peer!(peers::SPARK), &needs_peer!(peers::CELEBORN_CLIENT));
+    let master = Master::start();
+    let settings = [
+        ("celeborn.shuffle.chunk.size", "32k"),
+        ("celeborn.worker.directMemoryRatioForMemoryFileStorage", "0.25"),
+        ("celeborn.worker.congestionControl.userProduceSpeed.low.watermark", "20k"),
+        ("celeborn.worker.congestionControl.userProduceSpeed.high.watermark", "40k"),
+    ];
+    let workers = [(); 2].map(|()| master.worker(&settings));
+    let total = |pointer| workers.iter().map(|worker: &Worker| worker.figure(pointer)).sum::<u64>();
+    let growing = Shape { maps: 6, partitions: 3, batches: 4, ..Shape::SMALL };
+
+    let scenarios: [(&str, &[(&str, &str)], &str); 6] = [
+        ("plain", &[], "/served_bytes"),
+        ("replicated", &[REPLICATE], "/replica_bytes"),
+        ("soft", &[REPLICATE, (THRESHOLD, "20k")], "/soft_splits"),
+        (
+            "hard",
+            &[
+                REPLICATE,
+                (THRESHOLD, "20k"),
+                ("celeborn.client.shuffle.partitionSplit.mode", "HARD"),
+            ],
+            "/hard_splits",
+        ),
+        (
+            "filtered",
+            &[
+                ("celeborn.client.shuffle.rangeReadFilter.enabled", "true"),
+                ("celeborn.storage.availableTypes", "MEMORY,HDD"),
+            ],
+            "/served_bytes",
+        ),
+        (
+            "slow-start",
+            &[
+                ("celeborn.client.push.limit.strategy", "SLOWSTART"),
+                ("celeborn.client.push.slowStart.initialSleepTime", "10ms"),
+                ("celeborn.client.push.slowStart.maxSleepTime", "20ms"),
+            ],
+            "/congested_pushes",
+        ),
+    ];
+    for (name, settings, counter) in scenarios {
+        let (before, application) =
+            (total(counter), driver.application(name, master.endpoint(), settings).unwrap());
+        let giant =
+            Shape { maps: 2, partitions: 2, batches: 1, batch_bytes: 3_000_000, merged: false };
+        for (id, shape) in (0..).zip([giant, growing, Shape { merged: true, ..growing }]) {
+            let shuffle = application.shuffle(id, shape);
+            shuffle.round_trip().unwrap();
+            assert_eq!(
+                shuffle.read(1..2).unwrap(),
+                shape.bytes() / u64::from(shape.maps),
+                "{name}"
+            );
+        }
+        assert!(total(counter) > before, "{name}: {counter} did not grow");
+        application.stop().unwrap();
+    }
+    assert_eq!([total("/failed_pushes"), total("/failed_reads")], [0, 0]);
+}
