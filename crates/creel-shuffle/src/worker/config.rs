@@ -98,6 +98,11 @@ impl WorkerConfig {
             store: StoreConfig::from_settings(settings, default_storage)?,
         })
     }
+
+    /// The folders that the worker must be able to write to.
+    pub fn working_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.store.disks.iter().map(DiskConfig::root)
+    }
 }
 
 impl StoreConfig {

@@ -52,10 +52,18 @@ pub struct WorkerStatus {
     #[serde(flatten)]
     pub counters: Counters,
     pub shuffles: usize,
+    pub applications: Vec<ApplicationStatus>,
     pub connections: usize,
     pub open_streams: usize,
     pub buffers: LedgerUsage,
     pub disks: Vec<DiskStatus>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ApplicationStatus {
+    pub id: String,
+    pub shuffles: usize,
+    pub bytes: u64,
 }
 
 /// What the ports and the control plane share.
@@ -174,10 +182,22 @@ impl ShuffleWorker {
 
     pub fn status(&self) -> WorkerStatus {
         let Shared { store, streams, counters, .. } = &*self.shared;
+        let mut shuffles = store.shuffles();
+        shuffles.sort_by(|one, other| one.identity.key.cmp(&other.identity.key));
+        let applications = shuffles
+            .chunk_by(|one, other| {
+                one.identity.key.application() == other.identity.key.application()
+            })
+            .map(|own| ApplicationStatus {
+                id: own[0].identity.key.application().to_owned(),
+                shuffles: own.len(),
+                bytes: own.iter().map(|shuffle| shuffle.size().0).sum(),
+            });
         WorkerStatus {
             link: self.link.status(),
             counters: counters.clone(),
-            shuffles: store.shuffles().len(),
+            shuffles: shuffles.len(),
+            applications: applications.collect(),
             connections: self.shared.connections(),
             open_streams: streams.count(),
             buffers: store.ledger.usage(),

@@ -288,7 +288,7 @@ impl Reader {
             file_name,
             start_map,
             end_map,
-            read_locally: false,
+            ..OpenStream::default()
         }))?;
         Ok(RpcBody::decode(reply).and_then(|body| body.message()).expect("a stream's handle"))
     }

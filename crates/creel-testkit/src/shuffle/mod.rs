@@ -2,8 +2,10 @@
 
 mod client;
 mod connection;
+mod master;
 mod worker;
 
 pub use client::{Pusher, RawShuffle, Reader, batch, split_batches};
 pub use connection::Connection;
+pub use master::Master;
 pub use worker::Worker;

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use creel_shuffle::node_local::NodeLocalConfig;
 use rustix::process::Signal;
 
-use crate::daemon::node::{Groundwork, Node, Plan, Services, Stop};
+use crate::daemon::node::{Groundwork, Node, Plan, Services, Stop, prepare_storage};
 use crate::daemon::signals::Signals;
 use crate::daemon::state_dir::{DirArg, StateDir, Tenant};
 use crate::daemon::{self, Daemon, RolesArg, admin, logging, privileges};
@@ -52,6 +52,9 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     };
     let lay = || Groundwork::lay(&settings, &dir.path, account.as_ref(), history.events());
     let containers = roles.containers.then(lay).transpose()?;
+    if let Some(account) = account.as_ref().filter(|_| roles.shuffle) {
+        prepare_storage(&settings, &dir.path, account)?;
+    }
     privileges::assume(account.as_ref(), &dir.path)?;
 
     let (shuffle, events) = (roles.shuffle, history.events());

@@ -1,75 +1,12 @@
 //! What the master has ended is deleted, and nothing else is.
 
-use std::fs;
 use std::thread;
 
-use creel_testkit::shuffle::{Connection, RawShuffle, Worker, batch};
-use creel_testkit::{Creel, Scratch, Signal, free_port, wait_until};
-use creel_wire::celeborn::control::{MASTER_ENDPOINT, RequestSlots, Status, UnregisterShuffle};
+use creel_testkit::shuffle::{Master, RawShuffle, batch};
+use creel_testkit::{Scratch, Signal, wait_until};
 
 use crate::disks::Trap;
-use crate::{MB, STORAGE, hard_splits, shuffle_file, shuffle_folders, text};
-
-pub struct Master {
-    port: u16,
-    _creel: Creel,
-    _conf: Scratch,
-}
-
-impl Master {
-    pub fn start() -> Self {
-        let (conf, port) = (Scratch::new(), free_port());
-        let launch = Creel::master(&conf)
-            .set("celeborn.master.host", "127.0.0.1")
-            .set("celeborn.master.port", port)
-            .set("celeborn.master.http.port", 0);
-        Self { port, _creel: launch.start(), _conf: conf }
-    }
-
-    pub fn endpoint(&self) -> String {
-        format!("127.0.0.1:{}", self.port)
-    }
-
-    pub fn worker(&self, settings: &[(&str, &str)]) -> Worker {
-        let endpoint = self.endpoint();
-        let worker = Worker::start(
-            &[
-                &[
-                    ("celeborn.master.endpoints", &*endpoint),
-                    ("creel.shuffle.heartbeat-interval", "20ms"),
-                ],
-                settings,
-            ]
-            .concat(),
-        );
-        wait_until("the worker has registered", || worker.status()["master"].is_string());
-        worker
-    }
-
-    pub fn register(&self, shuffle: &RawShuffle) {
-        let request = &shuffle.request;
-        let request = RequestSlots {
-            application_id: request.application_id.clone(),
-            shuffle_id: request.shuffle_id,
-            user: request.user.clone(),
-            partitions: vec![0],
-            packed: true,
-            ..RequestSlots::default()
-        };
-        assert_eq!(
-            Connection::to(self.port).ask(MASTER_ENDPOINT, &request).status(),
-            Status::Success
-        );
-    }
-
-    pub fn unregister(&self, shuffle: &RawShuffle) {
-        let request = UnregisterShuffle {
-            application_id: shuffle.request.application_id.clone(),
-            shuffle_id: shuffle.request.shuffle_id,
-        };
-        Connection::to(self.port).ask(MASTER_ENDPOINT, &request);
-    }
-}
+use crate::{KB, MB, STORAGE, shuffle_file, shuffle_folders, text};
 
 /// Each application ends one shuffle as it begins the next, so it often has none, and deletions
 /// run all the time beside files that are just being created.
@@ -86,9 +23,9 @@ fn cleanup_never_takes_the_files_of_a_new_shuffle() {
                     let shuffle = worker.shuffle(application, id);
                     master.register(&shuffle);
                     let batches: Vec<_> =
-                        (0..20).map(|partition| (partition, batch(0, partition, 100))).collect();
-                    shuffle.reserve(0..20).pusher().store_within(1, &batches);
-                    shuffle.commit(0..20);
+                        (0..4).map(|partition| (partition, batch(0, partition, 40 * KB))).collect();
+                    shuffle.reserve(0..4).pusher().store_within(1, &batches);
+                    shuffle.commit(0..4);
                     let mut reader = shuffle.reader();
                     batches.into_iter().for_each(|(partition, batch)| {
                         assert_eq!(reader.read(partition, None), Ok(vec![batch]))
@@ -142,27 +79,4 @@ fn what_ended_while_the_worker_was_down_is_deleted_and_strange_files_are_not() {
 
     worker.creel.restart(Signal::KILL);
     wait_until("only the strange folder is left", || shuffle_folders(&disk) == [strange.clone()]);
-    assert!(fs::exists(strange).unwrap());
-}
-
-#[test]
-fn a_worker_in_decommission_takes_nothing_new_and_serves_until_the_last_shuffle_ends() {
-    let master = Master::start();
-    let mut worker = master.worker(&[]);
-    let shuffle = worker.shuffle("app", 0);
-    master.register(&shuffle);
-    let mut pusher = shuffle.reserve(0..1).pusher();
-    pusher.store(0, &batch(0, 0, 100));
-
-    let mut drain = creel_testkit::Run::start(&mut worker.creel.command(["drain"]));
-    wait_until("reservations are refused", || {
-        shuffle.try_reserve(0..1).status() == Status::WorkerShutdown
-    });
-    assert_eq!(pusher.push(&[(0, batch(0, 1, 100))]), hard_splits([0]));
-    shuffle.commit(0..1);
-    assert_eq!(shuffle.read(0), [batch(0, 0, 100)]);
-
-    master.unregister(&shuffle);
-    worker.creel.process.finish().success();
-    drain.finish().success();
 }

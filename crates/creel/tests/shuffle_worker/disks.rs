@@ -2,11 +2,11 @@
 //! tests also on real file systems.
 
 use std::fs::{self, File};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use creel_testkit::shuffle::{RawShuffle, Worker, batch};
+use creel_testkit::shuffle::{Master, RawShuffle, Worker, batch};
 use creel_testkit::{Run, Scratch, long, needs_root, wait_until};
 use creel_wire::celeborn::control::Status;
 use creel_wire::celeborn::data::PushReply;
@@ -111,7 +111,7 @@ fn fill_one_disk_then_all(worker: &Worker, disks: [&Path; 2], make_room: impl Fn
 #[test]
 fn disks_at_their_capacity_split_pushes_and_return_when_a_shuffle_ends() {
     let disks = [(); 2].map(|()| Scratch::new());
-    let master = crate::cleanup::Master::start();
+    let master = Master::start();
     let worker = master.worker(&[(
         STORAGE,
         &format!("{}:capacity=8m,{}:capacity=8m", text(&disks[0]), text(&disks[1])),
@@ -141,14 +141,10 @@ fn real_disks_are_never_filled_to_the_brim() {
 }
 
 /// The first of three disks hangs for as long as the result of `hang` is kept.
-fn hang_one_disk_of_three<T>(first: &Path, hang_timeout: &str, hang: impl FnOnce() -> T) {
+fn hang_one_disk_of_three<T>(first: &Path, hang: impl FnOnce() -> T) {
     let others = [(); 2].map(|()| Scratch::new());
     let storage = [first, &others[0], &others[1]].map(text).join(",");
-    let worker = Worker::start(&[
-        (STORAGE, &storage),
-        ("creel.shuffle.memory", "8m"),
-        ("creel.shuffle.disk-hang-timeout", hang_timeout),
-    ]);
+    let worker = Worker::start(&[(STORAGE, &storage), ("creel.shuffle.memory", "8m")]);
     let (doomed, spared) = (on_disk(&worker, 0, first), on_disk(&worker, 1, &others[0]));
     doomed.reserve(0..2).commit(1..2);
     spared.reserve(0..1);
@@ -179,7 +175,7 @@ fn hang_one_disk_of_three<T>(first: &Path, hang_timeout: &str, hang: impl FnOnce
 #[test]
 fn a_hung_disk_is_isolated_and_returns() {
     let disk = Scratch::new();
-    hang_one_disk_of_three(&disk, "5s", || Trap::set(shuffle_file(&disk, "0-0-0")));
+    hang_one_disk_of_three(&disk, || Trap::set(shuffle_file(&disk, "0-0-0")));
 }
 
 #[test]
@@ -187,7 +183,7 @@ fn a_frozen_file_system_is_isolated_and_returns() {
     long!();
     needs_root!();
     let disk = RealDisk::new();
-    hang_one_disk_of_three(&disk.path, "", || disk.freeze());
+    hang_one_disk_of_three(&disk.path, || disk.freeze());
 }
 
 #[test]
@@ -246,4 +242,15 @@ fn a_slow_disk_is_reported_slow_and_then_forgiven() {
     });
     shuffle.commit(0..1);
     wait_until("the timing fades", || worker.figure("/disks/0/flush_nanos") == 0);
+}
+
+#[test]
+fn storage_folders_are_made_for_the_account_that_the_node_becomes() {
+    needs_root!();
+    let disk = Scratch::new();
+    let worker = Worker::start(&[(STORAGE, text(&disk.join("new"))), ("creel.user", "nobody")]);
+    let shuffle = worker.shuffle("app", 0);
+    shuffle.reserve(0..1).pusher().store(0, &batch(0, 0, MB));
+    shuffle.commit(0..1);
+    assert_ne!(fs::metadata(shuffle_file(&disk.join("new"), "0-0-0")).unwrap().uid(), 0);
 }

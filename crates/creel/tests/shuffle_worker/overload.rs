@@ -77,7 +77,7 @@ fn a_small_application_keeps_its_share_beside_a_greedy_one() {
 #[test]
 fn two_workers_that_replicate_to_each_other_under_overload_both_go_on() {
     let storages = [(); 2].map(|()| Scratch::new());
-    let workers = storages.each_ref().map(|storage| with_disk_rate(storage, "40m", &[]));
+    let workers = storages.each_ref().map(|storage| with_disk_rate(storage, "16m", &[]));
     let copies = [0, 1].map(|index| {
         let mut primary = workers[index].shuffle(&format!("app{index}"), 0);
         let replica = primary.replicate_to(&workers[1 - index].address);

@@ -1,15 +1,15 @@
 //! What is stored, refused and replicated, and what a commit says of it.
 
-use std::sync::Barrier;
+use std::sync::mpsc;
 use std::thread;
 
 use creel_testkit::shuffle::{Connection, Worker, batch};
-use creel_testkit::{Scratch, Signal, wait_until};
+use creel_testkit::{Scratch, Signal, long, wait_until};
 use creel_wire::celeborn::control::{CommitFiles, Destroy, SplitMode, Status, WORKER_ENDPOINT};
 use creel_wire::celeborn::data::fetch::{FetchRequest, OpenStream};
 use creel_wire::celeborn::data::{Frame, Header, PushReply, Split};
 
-use crate::{KB, MB, STORAGE, hard_splits, text};
+use crate::{KB, MB, STORAGE, hard_splits, shuffle_file, text};
 
 #[test]
 fn batches_of_every_size_come_back_in_order_from_both_copies() {
@@ -115,40 +115,69 @@ fn a_push_is_acknowledged_only_with_its_replica_and_blames_the_right_copy() {
     assert!(failure.split(':').next().unwrap().ends_with("_REPLICA"), "{failure}");
 }
 
-#[test]
-fn every_acknowledged_batch_survives_a_race_with_the_commit() {
-    const RACES: u32 = 10_000;
-    const PUSHES: u32 = 4;
-    // Every batch also starts a flush, which is a third runner in the race.
-    let worker = Worker::start(&[("celeborn.worker.flusher.buffer.size", "1")]);
+/// Races pushes against the commit in 10,000 locations, `together` at a time.
+fn race_pushes_against_commits(together: u32) {
+    const LOCATIONS: u32 = 10_000;
+    const MOST_PUSHES: u32 = 1000;
+    // Some locations are flushed meanwhile, which is a third runner in the race.
+    let worker = Worker::start(&[("celeborn.worker.flusher.buffer.size", "200")]);
     let shuffle = worker.shuffle("app", 0);
-    let (mut pusher, start) = (shuffle.reserve(0..RACES).pusher(), Barrier::new(2));
-    let acknowledged: Vec<Vec<_>> = thread::scope(|scope| {
+    let groups = || (0..LOCATIONS).step_by(together as usize).map(|first| first..first + together);
+    let mut pusher = shuffle.reserve(0..LOCATIONS).pusher();
+    let mut acknowledged = vec![Vec::new(); LOCATIONS as usize];
+    thread::scope(|scope| {
+        let (start, starts) = mpsc::channel();
         scope.spawn(|| {
             let mut control = Connection::to(worker.address.rpc_port);
-            for partition in 0..RACES {
-                start.wait();
-                control.ask(WORKER_ENDPOINT, &shuffle.commit_request(partition..partition + 1));
-            }
+            starts.into_iter().for_each(|group| {
+                drop(control.ask(WORKER_ENDPOINT, &shuffle.commit_request(group)))
+            });
         });
-        let race = |partition| {
-            start.wait();
-            let batches = (0..PUSHES).map(|number| batch(0, number, 50));
-            batches
-                .filter(|batch| pusher.push(&[(partition, batch.clone())]) == Ok(PushReply::Stored))
-                .collect()
-        };
-        (0..RACES).map(race).collect()
+        for group in groups() {
+            start.send(group.clone()).unwrap();
+            for number in 0..MOST_PUSHES {
+                let batch = batch(0, number, 50);
+                let refused = match pusher
+                    .push(&Vec::from_iter(
+                        group.clone().map(|partition| (partition, batch.clone())),
+                    ))
+                    .unwrap()
+                {
+                    PushReply::Splits(refused) => refused,
+                    _ => Default::default(),
+                };
+                let stored =
+                    group.clone().enumerate().filter(|(index, _)| !refused.contains_key(index));
+                stored.for_each(|(_, partition)| {
+                    acknowledged[partition as usize].push(batch.clone())
+                });
+                if refused.len() == group.len() {
+                    break;
+                }
+            }
+        }
     });
 
-    let mut reader = shuffle.reader();
+    let (committed, mut reader) = (shuffle.commit(0..LOCATIONS).primary_storage, shuffle.reader());
     for (partition, acknowledged) in (0..).zip(&acknowledged) {
-        assert_eq!(&reader.read(partition, None).unwrap(), acknowledged, "partition {partition}");
+        let size = committed.get(&format!("{partition}-0")).map_or(0, |file| file.file_size);
+        assert_eq!(size, 50 * acknowledged.len() as i64, "partition {partition}");
+        if partition % together == partition / together % together {
+            assert_eq!(&reader.read(partition, None).unwrap(), acknowledged);
+        }
     }
-    assert!(
-        acknowledged.iter().any(|batches| (1..PUSHES as usize).contains(&batches.len())),
-        "no commit fell between two pushes"
-    );
+    assert!(!committed.is_empty(), "no push came before its commit");
+}
+
+#[test]
+fn every_acknowledged_batch_survives_a_race_with_the_commit() {
+    race_pushes_against_commits(50);
+}
+
+#[test]
+fn every_acknowledged_batch_survives_ten_thousand_separate_races() {
+    long!();
+    race_pushes_against_commits(1);
 }
 
 #[test]
@@ -267,4 +296,21 @@ fn a_bad_frame_closes_its_connection_alone_with_a_reason() {
     shuffle.commit(0..1);
     assert_eq!(shuffle.read(0), [batch(0, 1, 100)]);
     wait_until("all memory is back", || worker.figure("/buffers/used_bytes") == 0);
+}
+
+#[test]
+fn small_flushes_share_the_pack_until_their_location_has_earned_a_file() {
+    let storage = Scratch::new();
+    let worker =
+        Worker::start(&[(STORAGE, text(&storage)), ("celeborn.worker.flusher.buffer.size", "1")]);
+    let shuffle = worker.shuffle("app", 0);
+    let (mut pusher, batches) =
+        (shuffle.reserve(0..1).pusher(), [0, 1, 2, 3, 4, 5].map(|number| batch(0, number, 100)));
+    for (number, batch) in batches.iter().enumerate() {
+        pusher.store(0, batch);
+        wait_until("it is written", || worker.figure("/buffers/used_bytes") == 0);
+        assert_eq!(shuffle_file(&storage, "0-0-0").exists(), number >= 4);
+    }
+    shuffle.commit(0..1);
+    assert_eq!(shuffle.read(0), batches);
 }

@@ -109,7 +109,7 @@ fn planned_restarts_of_both_copies_cut_no_push() {
                 let numbers = (0..MOST_PUSHES).take_while(|_| !done.load(Relaxed));
                 let count = numbers
                     .inspect(|number| pusher.store_within(8, &[(map, batch_of(map, *number))]))
-                    .map(|_| progress.fetch_add(1, Relaxed))
+                    .inspect(|_| _ = progress.fetch_add(1, Relaxed))
                     .count();
                 pusher.wait_for_fewer_than(1);
                 count
@@ -185,6 +185,8 @@ fn two_workers_never_share_a_storage_folder() {
     );
 
     owner.creel.stop(Signal::INT);
-    wait_until("the folder is taken over", || intruder.figure("/shuffles") == 2);
+    wait_until("the folder is taken over", || {
+        intruder.status()["disks"][0]["condition"] == "healthy"
+    });
     assert_eq!(intruder.shuffle("app", 0).read(0), [batch(0, 0, 100)]);
 }

@@ -1,10 +1,11 @@
 //! Celeborn's own client, which checks every byte that it reads.
 
-use creel_testkit::celeborn::{Driver, Shape};
-use creel_testkit::shuffle::Worker;
-use creel_testkit::{needs_peer, peers};
+use std::thread;
+use std::time::Duration;
 
-use crate::cleanup::Master;
+use creel_testkit::celeborn::{Conf, Driver, Shape};
+use creel_testkit::shuffle::{Master, Worker};
+use creel_testkit::{long, needs_peer, peers};
 
 const REPLICATE: (&str, &str) = ("celeborn.client.push.replicate.enabled", "true");
 const THRESHOLD: &str = "celeborn.client.shuffle.partitionSplit.threshold";
@@ -23,7 +24,7 @@ fn the_stock_client_pushes_splits_backs_off_and_reads() {
     let total = |pointer| workers.iter().map(|worker: &Worker| worker.figure(pointer)).sum::<u64>();
     let growing = Shape { maps: 6, partitions: 3, batches: 4, ..Shape::SMALL };
 
-    let scenarios: [(&str, &[(&str, &str)], &str); 6] = [
+    let scenarios: [(&str, Conf<'_>, &str); 6] = [
         ("plain", &[], "/served_bytes"),
         ("replicated", &[REPLICATE], "/replica_bytes"),
         ("soft", &[REPLICATE, (THRESHOLD, "20k")], "/soft_splits"),
@@ -72,4 +73,36 @@ fn the_stock_client_pushes_splits_backs_off_and_reads() {
         application.stop().unwrap();
     }
     assert_eq!([total("/failed_pushes"), total("/failed_reads")], [0, 0]);
+}
+
+/// Each soft split makes a map task ask the driver for a new location. All partitions grow by the
+/// same amount in each wave, as they do when thousands of maps run together.
+#[test]
+fn spreading_the_threshold_lowers_the_peak_of_split_requests() {
+    const SHAPE: Shape =
+        Shape { maps: 24, partitions: 400, batches: 1, batch_bytes: 1000, merged: false };
+    /// A wave outlasts the client's batching of its requests, as it does in a real job.
+    const WAVE: Duration = Duration::from_millis(500);
+    long!();
+    let driver = Driver::start(&needs_peer!(peers::SPARK), &needs_peer!(peers::CELEBORN_CLIENT));
+    let [without, with] = ["0", "0.5"].map(|spread| {
+        let master = Master::start();
+        let worker = master.worker(&[("creel.shuffle.split-spread", spread)]);
+        let application =
+            driver.application("app", master.endpoint(), &[(THRESHOLD, "22k")]).unwrap();
+        let (shuffle, mut asked) = (application.shuffle(0, SHAPE), 0);
+        let wave = |map| {
+            shuffle.push(map..map + 1).unwrap();
+            thread::sleep(WAVE);
+            let before = std::mem::replace(&mut asked, worker.figure("/soft_splits"));
+            asked - before
+        };
+        let waves: Vec<_> = (0..SHAPE.maps).map(wave).collect();
+        println!("split requests in each wave, with a spread of {spread}: {waves:?}");
+        shuffle.end(0..SHAPE.maps).unwrap();
+        shuffle.read_all().unwrap();
+        application.stop().unwrap();
+        waves.into_iter().max().unwrap()
+    });
+    assert!(with > 0 && with <= without / 3);
 }

@@ -111,7 +111,7 @@ fn access_of(gate: Option<&Gate>) -> Access {
 impl Requests<'_> {
     async fn read(
         mut self,
-        replies: mpsc::Sender<Reply>,
+        replies: mpsc::Sender<Box<Reply>>,
         stop: &CancellationToken,
     ) -> io::Result<Option<Session>> {
         let (mut stopped, mut turn_bytes) = (pin!(stop.cancelled()), 0);

@@ -52,7 +52,8 @@ impl CreditStreams {
         // A client tells the streams of all workers apart by their ids alone.
         let id = fastrand::i64(1..);
         let handle = StreamHandle { stream_id: id, chunks: 0 }.to_bytes();
-        let replies = responder.0.send(Reply::Frame(Header::RpcResponse { request_id }, handle));
+        let replies =
+            responder.0.send(Reply::Frame(Header::RpcResponse { request_id }, handle).into());
         let credit = Arc::new(Semaphore::new(MAX_CREDIT.min(request.initial_credit as usize)));
         let stream = Stream { id, location, subpartitions, credit: credit.clone(), replies };
         self.0
@@ -99,7 +100,7 @@ struct Stream {
     location: Arc<Location>,
     subpartitions: RangeInclusive<u32>,
     credit: Arc<Semaphore>,
-    replies: mpsc::Sender<Reply>,
+    replies: mpsc::Sender<Box<Reply>>,
 }
 
 impl Stream {
@@ -156,6 +157,6 @@ impl Stream {
     }
 
     async fn reply(&self, reply: Reply) -> io::Result<()> {
-        self.replies.send(reply).await.or(Err(io::ErrorKind::BrokenPipe.into()))
+        self.replies.send(reply.into()).await.or(Err(io::ErrorKind::BrokenPipe.into()))
     }
 }

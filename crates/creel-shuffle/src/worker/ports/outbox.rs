@@ -18,8 +18,9 @@ use super::inbox::unless_stalled;
 use crate::worker::counters::Counters;
 use crate::worker::store::{Disk, MAX_SLICES, Payload, length};
 
-/// A peer that takes no byte for this long has timed out by its own rules too.
-const SEND_TIMEOUT: Duration = Duration::from_secs(120);
+/// What waits for a peer that takes nothing holds memory. That must be free again well before
+/// the pushes behind it time out, which by default is after 120 s.
+const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Reply {
     Frame(Header, Bytes),
@@ -27,12 +28,12 @@ pub enum Reply {
 }
 
 /// A place in a connection's queue of replies. Each request takes one before it is read, which
-/// bounds the work that a connection can have in progress.
-pub struct Responder(pub mpsc::OwnedPermit<Reply>);
+/// bounds the work that a connection can have in progress. The box keeps an empty queue small.
+pub struct Responder(pub mpsc::OwnedPermit<Box<Reply>>);
 
 impl Responder {
     pub fn send(self, reply: Reply) {
-        self.0.send(reply);
+        self.0.send(Box::new(reply));
     }
 
     pub fn answer(self, request_id: i64, answer: Result<Bytes, impl ToString>) {
@@ -49,14 +50,14 @@ impl Responder {
 /// Returns once no responder is left and all is sent. Replies that are ready together share one write.
 pub async fn send_replies(
     stream: &Arc<TcpStream>,
-    mut replies: mpsc::Receiver<Reply>,
+    mut replies: mpsc::Receiver<Box<Reply>>,
     counters: &Counters,
 ) -> io::Result<()> {
     while let Some(first) = replies.recv().await {
         let mut out = Vec::new();
         let mut next = Some(first);
         while let Some(reply) = next {
-            match reply {
+            match *reply {
                 Reply::Frame(header, body) => {
                     header.encode(body.len(), &mut out);
                     out.extend_from_slice(&body);

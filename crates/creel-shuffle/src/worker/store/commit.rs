@@ -74,6 +74,7 @@ impl Store {
 
     /// Puts all that is in memory on disk, and lets go of the disks. No push may arrive any more.
     pub async fn park(&self) {
+        self.flusher.finish_evictions().await;
         let locations: Vec<_> =
             self.shuffles().iter().flat_map(|shuffle| shuffle.all_locations()).collect();
         persist(

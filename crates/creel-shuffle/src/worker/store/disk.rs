@@ -38,6 +38,8 @@ pub struct DiskStatus {
     /// Why it is not healthy.
     pub reason: String,
     pub total_bytes: u64,
+    /// What is left of the total, with the reserve.
+    pub free_bytes: u64,
     pub usable_bytes: u64,
     pub stored_bytes: u64,
     pub open_partitions: usize,
@@ -64,6 +66,7 @@ pub struct Disk {
     pub unwritten_bytes: AtomicU64,
     room_bytes: AtomicI64,
     total_bytes: AtomicU64,
+    free_bytes: AtomicU64,
     writes_stalled: AtomicBool,
     probes: (Folders, usize),
     announced: Mutex<Condition>,
@@ -103,6 +106,7 @@ impl Disk {
             unwritten_bytes: AtomicU64::new(0),
             room_bytes: AtomicI64::new(0),
             total_bytes: AtomicU64::new(0),
+            free_bytes: AtomicU64::new(0),
             writes_stalled: AtomicBool::new(false),
             probes: (probes, index),
             announced: Mutex::new(Condition::Healthy),
@@ -176,10 +180,9 @@ impl Disk {
         let reserve = self.settings.disk_reserve_bytes.unwrap_or(DEFAULT_RESERVE.0.min(total / 20));
         let capacity = self.config.capacity_bytes.unwrap_or(total).min(total);
         let room = free.saturating_sub(reserve.saturating_add(self.unwritten_bytes.load(Relaxed)));
-        self.room_bytes.store(
-            room.min(capacity.saturating_sub(self.stored_bytes.load(Relaxed))).cast_signed(),
-            Relaxed,
-        );
+        let unused = capacity.saturating_sub(self.stored_bytes.load(Relaxed));
+        self.room_bytes.store(room.min(unused).cast_signed(), Relaxed);
+        self.free_bytes.store(free.min(unused), Relaxed);
         self.total_bytes.store(capacity, Relaxed);
         Ok(())
     }
@@ -301,6 +304,7 @@ impl Disk {
             condition,
             reason,
             total_bytes: self.total_bytes.load(Relaxed),
+            free_bytes: self.free_bytes.load(Relaxed),
             usable_bytes: if condition == Condition::Healthy {
                 self.room_bytes.load(Relaxed).try_into().unwrap_or(0)
             } else {

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use creel_machine::ledger::{Ledger, LedgerUsage};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
 
 use super::commit::{self, by_folder};
 use super::location::{Location, Phase};
 
 const MIN_SWEEP_GAP: Duration = Duration::from_millis(5);
-const IDLE_SWEEP_GAP: Duration = Duration::from_secs(5);
+const IDLE_SWEEP_GAP: Duration = Duration::from_secs(30);
 /// However many locations there are, sweeping takes at most one part in this many of a core.
 const SWEEP_TIME_DIVISOR: u32 = 10;
 
@@ -21,6 +22,7 @@ pub struct Flusher {
     ledger: Ledger,
     watched: Mutex<Vec<Weak<Location>>>,
     wake: Arc<Notify>,
+    evictions: TaskTracker,
 }
 
 /// How many bytes of backlog may stay unwritten, or `None` if memory is not short.
@@ -38,7 +40,7 @@ impl Flusher {
         let wake = Arc::new(Notify::new());
         let hook = wake.clone();
         ledger.on_reclaim(move || hook.notify_one());
-        Self { ledger, watched: Mutex::default(), wake }
+        Self { ledger, watched: Mutex::default(), wake, evictions: TaskTracker::new() }
     }
 
     pub fn watch(&self, location: &Arc<Location>) {
@@ -58,10 +60,16 @@ impl Flusher {
             tokio::time::sleep(MIN_SWEEP_GAP.max(started.elapsed() * SWEEP_TIME_DIVISOR)).await;
             if allowance.is_none()
                 && tokio::time::timeout(IDLE_SWEEP_GAP, self.wake.notified()).await.is_err()
+                && self.ledger.usage().used_bytes == 0
             {
                 self.ledger.empty_pool();
             }
         }
+    }
+
+    pub async fn finish_evictions(&self) {
+        self.evictions.close();
+        self.evictions.wait().await;
     }
 
     fn sweep(&self, allowance: Option<u64>) {
@@ -93,7 +101,7 @@ impl Flusher {
             }
         }
         if !evicted.is_empty() {
-            tokio::spawn(commit::persist(evicted));
+            self.evictions.spawn(commit::persist(evicted));
         }
     }
 }

@@ -21,7 +21,7 @@ use super::journal::Record;
 use super::shuffle::Identity;
 
 pub const JOURNAL: &str = "journal";
-/// Holds the locations that never grew enough to be flushed, and batches that were streamed.
+/// Holds the locations that never grew enough for a file of their own, and batches that were streamed.
 pub const PACK: &str = "pack";
 
 pub struct Folder {

@@ -15,11 +15,17 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::Slot;
+use super::backlog::Backlog;
 use super::disk::Disk;
 use super::folder::Folder;
 use super::journal::Saved;
 use super::layout::{Chunk, Entry, Layout, broadcast_label};
 use crate::worker::replica::Peer;
+
+/// A location's first few small flushes go to the pack. A file costs far more to create and
+/// delete than such a flush, but each piece in the pack costs its reader a seek.
+const SMALL_FLUSH_BYTES: u64 = 32 << 10;
+const MAX_PACKED_FLUSHES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -54,35 +60,10 @@ struct State {
     broadcast: Option<u32>,
 }
 
-/// The end of the own file, which is still in memory.
-struct Backlog {
-    pieces: VecDeque<Bytes>,
-    bytes: u64,
-    /// Pays for the pieces that are copies. The others are pooled buffers, which pay for themselves.
-    lease: Option<Lease>,
-    disk: Arc<Disk>,
-}
-
-impl Drop for Backlog {
-    fn drop(&mut self) {
-        self.disk.unwritten_bytes.fetch_sub(self.bytes, Relaxed);
-    }
-}
-
 impl State {
     fn push(&mut self, piece: impl Into<Option<Bytes>>, lease: Option<Lease>, disk: &Arc<Disk>) {
         let Some(piece) = piece.into() else { return };
-        let backlog = self.backlog.get_or_insert_with(|| {
-            Box::new(Backlog { pieces: VecDeque::new(), bytes: 0, lease: None, disk: disk.clone() })
-        });
-        disk.unwritten_bytes.fetch_add(piece.len() as u64, Relaxed);
-        backlog.bytes += piece.len() as u64;
-        backlog.pieces.push_back(piece);
-        match (&mut backlog.lease, lease) {
-            (Some(held), Some(lease)) => held.merge(lease),
-            (held @ None, lease) => *held = lease,
-            (Some(_), None) => {}
-        }
+        self.backlog.get_or_insert_with(|| Box::new(Backlog::new(disk.clone()))).push(piece, lease);
     }
 
     fn backlog_bytes(&self) -> u64 {
@@ -302,15 +283,24 @@ impl Location {
 
     fn flush(&self) -> io::Result<()> {
         let mut state = self.state.lock();
-        if state.phase == Phase::Failed || state.backlog.is_none() {
+        // What was committed in memory since this flush was asked for leaves by `settle` alone.
+        if matches!(state.phase, Phase::Failed | Phase::Committed) || state.backlog.is_none() {
             return Ok(());
         }
-        let index = state.layout.before_flush();
+        let packs = state.flushed_bytes() == 0
+            && state.backlog_bytes() < SMALL_FLUSH_BYTES
+            && state.layout.chunks().len() < MAX_PACKED_FLUSHES;
+        let index = if packs { state.layout.end_chunk() } else { state.layout.before_flush() };
         state.push(index, None, self.disk());
-        let offset = state.flushed_bytes();
+        let mut offset = state.flushed_bytes();
         let Some(mut backlog) = state.backlog.take() else { return Ok(()) };
+        if packs {
+            offset = self.folder.extend_pack(backlog.bytes);
+            state.layout.move_to_pack(offset);
+        }
         drop(state);
-        self.disk().write(&self.open_own(offset == 0)?, offset, std::mem::take(&mut backlog.pieces))
+        let file = if packs { self.folder.open_pack() } else { self.open_own(offset == 0) };
+        self.disk().write(&file?, offset, std::mem::take(&mut backlog.pieces))
     }
 
     /// Opened for each write, so that open locations hold no descriptors. Only the first write may

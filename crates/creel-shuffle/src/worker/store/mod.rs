@@ -1,5 +1,6 @@
 //! Where batches are kept, in memory and on disk. It knows no connections.
 
+mod backlog;
 mod commit;
 mod disk;
 mod flusher;
@@ -101,13 +102,20 @@ impl Store {
 
     /// Keeps one disk's room and condition up to date.
     pub async fn tend(self: Arc<Self>, disk: Arc<Disk>) {
-        loop {
-            disk.review();
-            tokio::time::sleep(DISK_REVIEW_INTERVAL).await;
-            if disk.journals.stalled_for().is_zero() {
-                tokio::spawn(self.clone().look_at(disk.clone()));
+        // Apart from the looks, which wait when the disk hangs.
+        let reviews = async {
+            loop {
+                disk.review();
+                tokio::time::sleep(DISK_REVIEW_INTERVAL).await;
             }
-        }
+        };
+        let looks = async {
+            loop {
+                tokio::time::sleep(DISK_REVIEW_INTERVAL).await;
+                self.clone().look_at(disk.clone()).await;
+            }
+        };
+        tokio::join!(reviews, looks);
     }
 
     async fn look_at(self: Arc<Self>, disk: Arc<Disk>) {

@@ -15,7 +15,7 @@ use creel_model::settings::keys::daemon as keys;
 use creel_model::{Events, Settings};
 use creel_shuffle::node_local::NodeLocal;
 pub use services::Services;
-pub use shuffle_role::ShuffleRole;
+pub use shuffle_role::{ShuffleRole, prepare_storage};
 
 use super::listeners::{Listeners, Web};
 use super::status::NodeStatus;

@@ -1,11 +1,14 @@
 //! The role that replaces Celeborn's worker.
 
+use std::fs::DirBuilder;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, lchown};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use creel_linux::user::User;
 use creel_machine::ledger::Ledger;
 use creel_model::settings::keys::daemon::RESTART_GRACE;
 use creel_model::{Events, Settings};
@@ -19,6 +22,24 @@ use crate::daemon::status::NodeStatus;
 /// A parcel begins with this many listeners. The worker's connections follow.
 const LISTENERS: usize = 4;
 
+fn config(settings: &Settings, dir: &Path) -> Result<WorkerConfig> {
+    Ok(WorkerConfig::from_settings(settings, &dir.join("shuffle"))?)
+}
+
+/// Makes the missing storage folders for `account`, while the daemon is still root.
+pub fn prepare_storage(settings: &Settings, dir: &Path, account: &User) -> Result<()> {
+    for folder in config(settings, dir)?.working_folders().filter(|folder| !folder.exists()) {
+        let give = |()| lchown(&folder, Some(account.uid), Some(account.gid));
+        // One bad disk must not stop the node.
+        if let Err(error) =
+            DirBuilder::new().recursive(true).mode(0o755).create(&folder).and_then(give)
+        {
+            tracing::warn!("cannot make {} for {}: {error}", folder.display(), account.name);
+        }
+    }
+    Ok(())
+}
+
 pub(super) struct Bound {
     config: WorkerConfig,
     listeners: WorkerListeners,
@@ -28,7 +49,7 @@ pub(super) struct Bound {
 
 impl Bound {
     pub fn bind(settings: &Settings, dir: &Path, listeners: &mut Listeners) -> Result<Self> {
-        let config = WorkerConfig::from_settings(settings, &dir.join("shuffle"))?;
+        let config = config(settings, dir)?;
         let grace = settings.get(&RESTART_GRACE)?;
         let parcel = handover::take(dir).unwrap_or_else(|error| {
             tracing::warn!("cannot take over the connections of the previous creel: {error:#}");
