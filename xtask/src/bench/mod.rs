@@ -1,7 +1,9 @@
 //! Every published figure. A benchmark is one file here, and one line in [`BENCHMARKS`].
 
 mod figure;
+mod node;
 mod up_ready;
+mod usage;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -11,12 +13,13 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use creel_testkit::creel;
 
-use self::figure::{Figure, in_turn};
+use self::figure::{Figure, in_turn, percentile};
 use crate::cargo;
 
 const BENCHMARKS: &[Benchmark] = &[
     // One to a line.
     up_ready::BENCHMARK,
+    node::BENCHMARK,
 ];
 
 /// Figures that share their set-up.
