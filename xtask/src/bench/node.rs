@@ -46,7 +46,7 @@ fn run() -> Result<Vec<Figure>> {
         .set("yarn.nodemanager.container-monitor.interval-ms", 3000)
         .start();
 
-    let mut java = cluster.node_manager(&cluster.node_conf("java", &[])).start();
+    let mut java = cluster.start_node_manager(&cluster.node_conf("java", &[]));
     let peer = measure(&cluster, || vec![java.pid()])?;
     java.stop(Signal::TERM);
     drop(java);

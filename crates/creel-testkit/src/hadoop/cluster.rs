@@ -188,15 +188,7 @@ impl Cluster {
 
     /// Starts Hadoop's own NodeManager, without waiting for it.
     pub fn start_node_manager(&self, conf: &Path) -> Process {
-        self.node_manager(conf).env("JDK_JAVA_OPTIONS", java::QUICK_START.join(" ")).start()
-    }
-
-    /// The command line of Hadoop's own NodeManager, with the JVM's own defaults.
-    pub fn node_manager(&self, conf: &Path) -> Command {
-        let mut jvm = java::untuned(&conf::classpath(&self.hadoop, conf));
-        conf::keep_beside(conf, &mut jvm);
-        jvm.arg(format!("{YARN}.server.nodemanager.NodeManager"));
-        jvm
+        conf::jvm(&self.hadoop, conf).arg(format!("{YARN}.server.nodemanager.NodeManager")).start()
     }
 
     /// The active ResourceManager's process.
