@@ -7,6 +7,8 @@ pub mod cgroup;
 mod error;
 pub mod features;
 pub mod files;
+#[allow(unsafe_code)]
+pub mod host;
 mod kernel_file;
 pub mod machine;
 pub mod pressure;

@@ -124,7 +124,7 @@ impl Web {
 /// `host`, or the machine's name in place of an address that means "every interface".
 pub fn reachable_name(host: &str) -> String {
     if host.parse().is_ok_and(|address: IpAddr| address.is_unspecified()) {
-        return rustix::system::uname().nodename().to_string_lossy().into_owned();
+        return creel_linux::host::full_name();
     }
     host.to_owned()
 }
