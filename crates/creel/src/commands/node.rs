@@ -34,6 +34,7 @@ enum Ending {
     Signalled(Stop),
     Decommissioned,
     Dismissed(String),
+    HelperLost,
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
@@ -84,6 +85,12 @@ async fn run(plan: Plan, dir: &StateDir, sources: Sources, history: &History) ->
             node.stop(Stop::Pause).await;
             bail!("the ResourceManager told this node to shut down: {reason}");
         }
+        Ending::HelperLost => {
+            node.stop(Stop::Restart).await;
+            bail!(
+                "the helper process has died; start creel node again, and it adopts its containers"
+            );
+        }
     }
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
@@ -113,8 +120,13 @@ async fn wait_for_ending(daemon: &Daemon, node: &Node, signals: &mut Signals) ->
             }
         }
     };
+    let helper_lost = async {
+        node.containers.as_ref()?.helper.lost().await;
+        Some(Ending::HelperLost)
+    };
     tokio::select! {
         ending = roles_end => ending,
+        Some(ending) = helper_lost => ending,
         ending = signalled => ending,
     }
 }

@@ -105,7 +105,7 @@ impl Bound {
         let aggregator =
             aggregation.map(|config| log_reports.watch(Arc::new(Aggregator::new(config, &node))));
         let collaborators = Collaborators {
-            helper,
+            helper: helper.clone(),
             enforcer: enforcer.0.clone(),
             events: events.clone(),
             state_dir: dir.join("containers"),
@@ -134,13 +134,14 @@ impl Bound {
                 let _ = tokio::task::spawn_blocking(move || limits.set_node_vcores(vcores)).await;
             }
         }));
-        Ok(ContainersRole { containers, yarn, enforcer, _follow_size })
+        Ok(ContainersRole { containers, yarn, helper, enforcer, _follow_size })
     }
 }
 
 pub struct ContainersRole {
     pub containers: Containers,
     pub yarn: yarn::Node,
+    pub helper: Helper,
     enforcer: Tidied,
     _follow_size: AbortOnDropHandle<()>,
 }
