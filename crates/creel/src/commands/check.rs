@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::daemon::RolesArg;
 use crate::daemon::state_dir::DirArg;
 use crate::output;
+use crate::preflight::machine::{self, Finding, Outcome};
 use crate::preflight::{self, Judged, Support};
 use crate::settings::Sources;
 
@@ -21,6 +22,9 @@ pub struct Args {
     dir: DirArg,
     #[command(flatten)]
     roles: RolesArg,
+    /// Also runs one real container, as a job would
+    #[arg(long)]
+    launch: bool,
     /// Prints the report as JSON
     #[arg(long)]
     json: bool,
@@ -31,6 +35,7 @@ struct Report {
     /// Whether the node would start.
     ok: bool,
     settings: Vec<Judged>,
+    checks: Vec<Finding>,
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
@@ -38,8 +43,12 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let settings = args.sources.load(&dir)?;
     let roles = args.roles.resolve(&settings);
     let judged = preflight::judge(&settings, roles);
-    let ok = judged.iter().all(|setting| setting.support != Support::Refused);
-    let report = Report { ok, settings: judged };
+    let admitted = judged.iter().all(|setting| setting.support != Support::Refused);
+    // The machine is judged by the settings, so those must be sound first.
+    let checks =
+        admitted.then(|| machine::inspect(&settings, &dir, roles, args.launch)).unwrap_or_default();
+    let ok = admitted && checks.iter().all(|finding| finding.outcome != Outcome::Error);
+    let report = Report { ok, settings: judged, checks };
     if args.json { output::print_json(&report) } else { output::print(&describe(&report)) }?;
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -53,5 +62,9 @@ fn describe(report: &Report) -> String {
         [setting.support.to_string(), assignment, format!("{}{note}", setting.source)]
     });
     let verdict = if report.ok { "would start" } else { "would refuse to start" };
-    format!("{}\ncreel node {verdict}.\n", output::table(rows))
+    let checks = report.checks.iter().map(|Finding { check, outcome, detail }| {
+        [format!("{outcome:?}").to_lowercase(), check.to_string(), detail.clone()]
+    });
+    let parts = [output::table(rows), output::table(checks), format!("creel node {verdict}.\n")];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }

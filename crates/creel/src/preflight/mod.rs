@@ -1,5 +1,6 @@
 //! What is checked before a daemon starts. Nothing that was asked for goes silently unenforced.
 
+pub mod machine;
 mod support;
 mod unsupported;
 

@@ -2,6 +2,7 @@
 
 mod as_hadoop_reads;
 mod files;
+mod machine;
 mod support;
 
 use std::path::Path;
