@@ -5,6 +5,7 @@ mod check;
 mod drain;
 mod explain;
 mod logs;
+mod manual;
 mod master;
 mod node;
 mod ps;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::daemon::handover;
 
@@ -47,6 +48,8 @@ enum Command {
     Resize(resize::Args),
     Reload(reload::Args),
     Drain(drain::Args),
+    Manual(manual::Args),
+    Completions(manual::CompletionArgs),
     /// Holds a stopped node's sockets for its successor
     #[command(hide = true)]
     KeepSockets {
@@ -75,6 +78,8 @@ pub fn execute() -> Result<ExitCode> {
         Command::Resize(args) => resize::execute(args),
         Command::Drain(args) => drain::execute(args),
         Command::Reload(args) => reload::execute(args),
+        Command::Manual(args) => manual::execute(args, Cli::command()),
+        Command::Completions(args) => manual::complete(args, Cli::command()),
         Command::KeepSockets { grace_ms } => handover::keep(Duration::from_millis(grace_ms)),
     }
 }

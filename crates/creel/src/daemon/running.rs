@@ -63,6 +63,8 @@ impl Daemon {
         admin: &mut admin::Server,
         until: impl Future<Output = T>,
     ) -> T {
+        // Only systemd listens for this, and it acts on a silence by itself.
+        let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
         let mut until = std::pin::pin!(until);
         let mut ticks = tokio::time::interval(SAMPLE_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -8,7 +8,7 @@ mod sampler;
 mod store;
 pub mod story;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -16,7 +16,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use creel_model::events::container::ContainerEvent;
 use creel_model::events::{Event, Severity, Subject};
-use creel_model::{ApplicationId, ContainerId, Events};
+use creel_model::{ApplicationId, ContainerId, Events, ExitStatus};
 use parking_lot::Mutex;
 pub use sampler::{Load, Sample};
 use serde::{Deserialize, Serialize};
@@ -92,6 +92,7 @@ struct Shared {
     sampler: Mutex<Sampler>,
     /// The latest events that are more than detail, newest first.
     decisions: Mutex<VecDeque<Moment>>,
+    endings: Mutex<BTreeMap<String, u64>>,
 }
 
 impl History {
@@ -99,8 +100,12 @@ impl History {
     pub fn new(state_dir: &Path) -> Self {
         let (orders, pending) = mpsc::sync_channel(MAX_PENDING);
         let (folder, unstarted) = (folder(state_dir), Mutex::new(Some(pending)));
+        // A counter that first appears at 1 shows no increase, and these are the ones to alert on.
+        let watched =
+            [ExitStatus::SUCCESS, ExitStatus::PREEMPTED, ExitStatus::EXCEEDED_PHYSICAL_MEMORY];
+        let endings = Mutex::new(watched.map(|status| (status.to_string(), 0)).into());
         let (sampler, decisions) = Default::default();
-        Self(Arc::new(Shared { folder, orders, unstarted, sampler, decisions }))
+        Self(Arc::new(Shared { folder, orders, unstarted, sampler, decisions, endings }))
     }
 
     pub fn start(&self) -> std::io::Result<()> {
@@ -131,7 +136,8 @@ impl History {
             Severity::Notice => tracing::info!("{text}"),
             Severity::Warning => tracing::warn!("{text}"),
         }
-        if let Event::Container(ContainerEvent::Finished { container, .. }) = event {
+        if let Event::Container(ContainerEvent::Finished { container, exit_status, .. }) = event {
+            *self.0.endings.lock().entry(exit_status.to_string()).or_default() += 1;
             let facts = self.0.sampler.lock().finish(*container);
             facts.into_iter().for_each(|fact| self.append(subject, fact));
         }
@@ -157,6 +163,11 @@ impl History {
     /// The machine's load over the last hour.
     pub fn recent_load(&self) -> Vec<Load> {
         self.0.sampler.lock().recent_load()
+    }
+
+    /// How many containers have ended with each exit status since the daemon started.
+    pub fn endings(&self) -> BTreeMap<String, u64> {
+        self.0.endings.lock().clone()
     }
 
     pub fn recent_decisions(&self) -> Vec<Moment> {

@@ -1,6 +1,8 @@
 //! A daemon's HTTP port. It is read-only: whatever changes something needs the admin socket.
 
 mod api;
+mod metrics;
+mod monitoring;
 mod page;
 
 use std::net::TcpListener;
@@ -17,7 +19,8 @@ pub fn serve(
     daemon: &Arc<Daemon>,
     node: Option<&Arc<Node>>,
 ) -> std::io::Result<AbortOnDropHandle<()>> {
-    let mut routes = api::routes().with_state(daemon.clone()).merge(page::routes());
+    let mut routes =
+        api::routes().merge(monitoring::routes()).with_state(daemon.clone()).merge(page::routes());
     if let Some(role) = node.and_then(|node| node.containers.as_ref()) {
         routes = routes.merge(creel_yarn::web::router(role.yarn.clone()));
     }

@@ -1,0 +1,101 @@
+//! `creel explain`, and the history behind it.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use creel_testkit::peers::SPARK;
+use creel_testkit::{
+    Creel, Run, Scratch, Signal, creel, interop, long, needs_peer, needs_root, spark,
+};
+use serde_json::json;
+
+use crate::killed_for_memory;
+use crate::support::ScriptedNode;
+
+#[test]
+fn a_kill_is_explained_also_after_a_restart_and_with_no_daemon() {
+    needs_root!();
+    let mut node = ScriptedNode::start();
+    let earlier = killed_for_memory(&mut node);
+    let id = killed_for_memory(&mut node).to_string();
+    let explain = |creel: &Creel| creel.command(["explain", &id]).run().success();
+
+    let told = explain(&node.creel)
+        .mentions("was killed by creel for using more memory than its grant (-104)")
+        .mentions("was granted 64 MB and 1 vcore")
+        .mentions(&format!("killed {earlier}"))
+        .mentions("Ask for 128 MB");
+    assert!(node.log(earlier, "creel.log").contains("physical memory used"));
+    assert!(
+        node.finished(earlier)
+            .diagnostics
+            .contains(&format!("{}/containers/{earlier}", node.web()))
+    );
+
+    node.restart(Signal::KILL);
+    assert!(explain(&node.creel).stdout.starts_with(told.stdout.split("\n\n").next().unwrap()));
+    node.creel.stop(Signal::TERM);
+    explain(&node.creel).mentions("Ask for 128 MB");
+    assert_eq!(node.creel.json(&["ps", "--all"])[1]["exit_status"], -104);
+}
+
+#[test]
+fn a_gateway_gathers_an_application_from_the_nodes_that_its_resource_manager_lists() {
+    needs_root!();
+    let mut nodes = [ScriptedNode::start(), ScriptedNode::start()];
+    let killed = killed_for_memory(&mut nodes[0]);
+    // Each scripted manager numbers from the same start, so the second node skips a number.
+    nodes[1].manager.grant(&crate::support::Job::shell("true"));
+    let running = nodes[1].running("sleep 1000");
+
+    let manager = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (conf, address) = (Scratch::new(), manager.local_addr().unwrap());
+    let listed = [nodes[0].web(), nodes[1].web(), "http://127.0.0.1:1".into()]
+        .map(|url| json!({ "nodeHTTPAddress": url.trim_start_matches("http://") }));
+    std::thread::spawn(move || {
+        let (mut client, _) = manager.accept().unwrap();
+        assert!(client.read(&mut [0; 4096]).unwrap() > 0);
+        write!(client, "HTTP/1.0 200 OK\r\n\r\n{}", json!({ "nodes": { "node": listed } }))
+            .unwrap();
+    });
+
+    let mut explain = creel::command(["explain", &killed.application().to_string(), "--conf"]);
+    explain.arg(&*conf).arg(format!("-Dyarn.resourcemanager.webapp.address={address}"));
+    let told =
+        explain.run().success().mentions(&format!("{killed} was killed")).mentions("1 of 3 nodes");
+    told.mentions(&running.to_string());
+}
+
+#[test]
+fn an_unknown_or_malformed_id_gets_one_line() {
+    let dir = Scratch::new();
+    let explain = |id| creel::command(["explain", id, "--dir"]).arg(&*dir).run().failure();
+    explain("application_1_0001").mentions("there is no record of application_1_0001");
+    explain("job_1").mentions("is not an id of the form application_");
+}
+
+#[test]
+fn the_setting_that_explain_suggests_makes_a_killed_spark_job_pass() {
+    long!();
+    needs_root!();
+    let spark = needs_peer!(SPARK);
+    let dir = Scratch::new();
+    let submit = |settings: &[&str]| {
+        let mut up = creel::command(["up", "--dir"]);
+        up.arg(&*dir).arg("--").arg(spark.home.join("bin/spark-submit")).args(spark::small());
+        up.args(spark::conf_options(&["spark.executor.instances=1", "spark.task.maxFailures=1"]));
+        up.args(spark::conf_options(settings)).arg(interop("operations/hungry.py"));
+        spark::set_environment(&spark, &mut up);
+        up.run()
+    };
+
+    let log = submit(&[]).failure().mentions("physical memory used").stderr;
+    let id = log.split_whitespace().find(|word| word.starts_with("application_")).unwrap();
+    let id = id.trim_end_matches(|c: char| !c.is_ascii_digit());
+    let told = creel::command(["explain", id, "--dir"]).arg(&*dir).run().success();
+    let told = told.mentions("This Spark executor").mentions("more memory than its grant").stdout;
+    let setting =
+        told.lines().map(str::trim).find(|line| line.starts_with("spark.executor.memoryOverhead="));
+
+    submit(&[setting.unwrap()]).success().mentions("held 1000 MB");
+}

@@ -1,0 +1,28 @@
+//! What operators and job owners are shown: explanations, advice, lists, logs, pages and metrics.
+
+mod advice;
+mod explanations;
+mod monitoring;
+mod page;
+#[path = "../support/mod.rs"]
+pub mod support;
+mod terminal;
+
+use creel_model::ContainerId;
+use support::{Job, ScriptedNode};
+
+/// Runs a container that outgrows its 64 MB.
+fn killed_for_memory(node: &mut ScriptedNode) -> ContainerId {
+    let id = node.launch(Job::shell("head -c 400m /dev/zero | tail; sleep 1000").size(64, 1));
+    assert_eq!(node.finished(id).exit_status, -104);
+    id
+}
+
+/// Whether a program that CI installs is there. If not, the test is reported as skipped.
+fn has(program: &str) -> bool {
+    let found = std::process::Command::new(program).arg("--version").output().is_ok();
+    if !found {
+        creel_testkit::guard::missing(&format!("needs {program}"));
+    }
+    found
+}

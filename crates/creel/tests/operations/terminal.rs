@@ -1,0 +1,61 @@
+//! `ps`, `top`, `logs` and the help, as a terminal and as a pipe see them.
+
+use std::process::{Command, Stdio};
+
+use creel_testkit::{Run, creel};
+
+use crate::support::{Job, ScriptedNode};
+
+/// `command` on a terminal of its own, with `keys` typed.
+fn on_terminal(node: &ScriptedNode, keys: &str, arguments: &str) -> String {
+    let script = format!(r#"printf '{keys}' | script -qec '"$CREEL" {arguments}' /dev/null"#);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &script]).env("CREEL", creel::binary()).env("CREEL_DIR", node.creel.dir());
+    shell.run().success().stdout
+}
+
+#[test]
+fn ps_and_top_list_what_runs_and_all_adds_what_ended() {
+    let mut node = ScriptedNode::start();
+    let ended = node.launch(Job::shell("exit 3"));
+    node.finished(ended);
+    let running = node.running("sleep 1000").to_string();
+
+    let listed = node.creel.command(["ps"]).run().success().mentions(&running).stdout;
+    assert_eq!(listed.lines().count(), 2, "{listed}");
+    node.creel.command(["ps", "--all"]).run().success().mentions(&format!("{ended}  exit 3"));
+    let piped =
+        node.creel.command(["top"]).run().success().mentions("256 MB granted of 4 GB").stdout;
+    assert!(!piped.contains('\x1b'));
+    let screen = on_terminal(&node, "q", "top");
+    assert!(screen.contains(&running) && screen.ends_with("\x1b[?1049l"), "{screen:?}");
+}
+
+#[test]
+fn logs_follows_to_the_end_and_never_lets_a_job_steer_the_terminal() {
+    let mut node = ScriptedNode::start();
+    let go = node.scratch.join("go");
+    let id = node.running(&format!(
+        r"echo first; until [ -e {} ]; do sleep 0.05; done; printf '\033[2Jlast\n'",
+        go.display()
+    ));
+    creel_testkit::wait_until("it has begun its log", || !node.log(id, "stdout").is_empty());
+
+    let mut follower = node.creel.command(["logs", "-f", &id.to_string(), "stdout"]).start();
+    follower.wait_for_line("first");
+    node.scratch.write("go", "");
+    assert_eq!(follower.finish().success().stdout, "first\n\x1b[2Jlast\n");
+    assert!(on_terminal(&node, "", &format!("logs {id}")).contains("\u{FFFD}[2Jlast"));
+    node.creel.command(["logs", &id.to_string(), "stdot"]).run().failure().mentions("only: ");
+}
+
+#[test]
+fn the_manual_and_completions_cover_the_commands_and_a_closed_pipe_is_quiet() {
+    creel::command(["manual"]).run().success().mentions(".SH \"CREEL EXPLAIN\"");
+    creel::command(["completions", "bash"]).run().success().mentions("--celeborn-client");
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = creel::command(["manual"]).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}

@@ -1,0 +1,158 @@
+//! `creel up` and `creel status`, without a JVM.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use creel_testkit::{Creel, Run, Scratch, Signal, creel, needs_root};
+use serde_json::Value;
+
+fn up(dir: &Path, options: &[&str], script: &str) -> Command {
+    let mut up = creel::command(["up", "--dir"]);
+    up.arg(dir).args(options).args(["--", "sh", "-c", script]).env("CREEL", creel::binary());
+    up.env_remove("SPARK_HOME");
+    up
+}
+
+#[test]
+fn a_command_gets_the_cluster_and_gives_its_exit_code() {
+    let scratch = Scratch::new();
+    // Longer than the path of a socket may be.
+    let dir = scratch.join("long name ".repeat(12));
+    let script = r#"test -f "$HADOOP_CONF_DIR/yarn-site.xml" &&
+        grep -q '^spark.master yarn$' "$SPARK_CONF_DIR/spark-defaults.conf" &&
+        "$CREEL" status --json && exit 7"#;
+    let sizes = [
+        "--nodes",
+        "2",
+        "-Dyarn.nodemanager.resource.memory-mb=2g",
+        "-Dyarn.nodemanager.resource.cpu-vcores=3",
+    ];
+
+    let finished = up(&dir, &sizes, script).run();
+
+    assert_eq!(finished.status.code(), Some(7), "{}", finished.report());
+    let status: Value = serde_json::from_str(&finished.stdout).unwrap();
+    for (field, sum) in [
+        ("memory_mb", 4096),
+        ("vcores", 6),
+        ("containers_running", 0),
+        ("shuffle_pushed_bytes", 0),
+        ("shuffle_served_bytes", 0),
+    ] {
+        assert_eq!(status[field], sum, "{field}");
+        assert_eq!(status["nodes"][1][field], sum / 2, "{field}");
+    }
+    assert!(status["http"].as_str().unwrap().starts_with("http://127.0.0.1:"));
+    creel::command(["status", "--dir"]).arg(&dir).run().failure().mentions("no creel is running");
+}
+
+#[test]
+fn a_missing_command_or_jar_gets_one_line() {
+    let dir = Scratch::new();
+    let missing = creel::command(["up", "--dir"]).arg(&*dir).args(["--", "no-such-program"]).run();
+    assert_eq!(missing.mentions("cannot run no-such-program").status.code(), Some(127));
+    up(&dir, &["--celeborn-client", "absent.jar"], "true")
+        .run()
+        .failure()
+        .mentions("absent.jar: No such file");
+}
+
+#[test]
+fn a_client_among_sparks_jars_turns_remote_shuffle_on() {
+    let scratch = Scratch::new();
+    let show = r#"cat "$SPARK_CONF_DIR/spark-defaults.conf""#;
+    let mut up = up(&scratch.join("creel"), &[], show);
+    up.env("SPARK_HOME", scratch.folder("spark"));
+    assert!(!up.run().success().stdout.contains("spark.shuffle.manager"));
+    scratch.write("spark/jars/celeborn-client-spark-3-shaded_2.12-0.7.0.jar", "");
+    up.run().success().mentions("spark.shuffle.manager org.apache.spark.shuffle.celeborn.");
+}
+
+#[test]
+fn settings_that_creel_did_not_write_are_left_alone() {
+    let dir = Scratch::new();
+    let precious = dir.write("conf/yarn-site.xml", "<configuration/>");
+    up(&dir, &[], "true").run().failure().mentions("will not replace it");
+    assert_eq!(fs::read_to_string(precious).unwrap(), "<configuration/>");
+}
+
+#[test]
+fn a_folder_serves_one_cluster_at_a_time_and_again_after_a_crash() {
+    let mut first = Creel::up().start();
+    up(&first.dir(), &[], "true").run().failure().mentions("another creel is running");
+    first.restart(Signal::KILL);
+    assert_eq!(first.status()["scheduler"]["nodes"], 1);
+}
+
+#[test]
+fn a_signal_ends_the_command_with_its_children_and_leaves_nothing() {
+    for signal in [Signal::TERM, Signal::HUP] {
+        let launch =
+            Creel::up().arg("--").arg("sh").arg("-c").arg("sleep 1000 & echo working; wait");
+        let mut up = launch.start();
+        up.process.wait_for_line("working");
+        assert_eq!(up.stop(signal).status.code(), Some(128 + signal.as_raw()));
+        creel_testkit::wait_until("its processes are gone", || up.enclosure.processes().is_empty());
+        assert!(up.enclosure.inner_groups().is_empty());
+        let mut kept: Vec<_> =
+            fs::read_dir(up.dir()).unwrap().map(|it| it.unwrap().file_name()).collect();
+        kept.sort();
+        assert_eq!(kept, ["conf", "history", "logs", "node.lock"]);
+    }
+}
+
+#[test]
+fn every_port_is_on_loopback_whatever_the_settings_say() {
+    let up = Creel::up()
+        .set("yarn.nodemanager.bind-host", "0.0.0.0")
+        .set("celeborn.network.bind.wildcardAddress", true)
+        .start();
+    let pid = up.status()["pid"].to_string();
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
+    let sockets: Vec<_> =
+        descriptors.filter_map(|fd| fs::read_link(fd.ok()?.path()).ok()).collect();
+    let tables = ["tcp", "tcp6"]
+        .map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default())
+        .concat();
+    let rows = tables.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+    let listening = rows
+        .filter(|row| row[3] == "0A" && sockets.contains(&format!("socket:[{}]", row[9]).into()));
+    let addresses: Vec<_> = listening.map(|row| row[1]).collect();
+    assert!(
+        !addresses.is_empty() && addresses.iter().all(|it| it.starts_with("0100007F:")),
+        "{addresses:?}"
+    );
+}
+
+#[test]
+fn an_ordinary_user_is_told_what_cannot_be_enforced() {
+    needs_root!();
+    const NOBODY: u32 = 65534;
+    let scratch = Scratch::new();
+    let (binary, dir) = (scratch.join("creel"), scratch.folder("dir"));
+    // A copy made by this process could still be open in a child that another test has forked.
+    Command::new("cp").arg(creel::binary()).arg(&binary).run().success();
+    std::os::unix::fs::chown(&dir, Some(NOBODY), Some(NOBODY)).unwrap();
+    let mut up = Command::new(&binary);
+    up.args(["up", "--dir"]).arg(&dir).arg("--").arg(&binary).arg("status");
+
+    let output = up.uid(NOBODY).gid(NOBODY).current_dir(&scratch).output().unwrap();
+
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.status.success(), "{stderr}");
+    assert!(stderr.contains("cgroup") && stdout.contains("cgroup"), "{stderr}\n{stdout}");
+}
+
+#[test]
+fn systemd_hears_when_the_daemon_is_ready() {
+    let scratch = Scratch::new();
+    let systemd = std::os::unix::net::UnixDatagram::bind(scratch.join("notify")).unwrap();
+    systemd.set_read_timeout(Some(creel_testkit::PATIENCE)).unwrap();
+    let _up = Creel::up().env("NOTIFY_SOCKET", scratch.join("notify")).start();
+    let mut message = [0; 64];
+    let length = systemd.recv(&mut message).unwrap();
+    assert_eq!(&message[..length], b"READY=1\n");
+}

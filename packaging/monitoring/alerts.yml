@@ -1,0 +1,43 @@
+groups:
+  - name: creel
+    rules:
+      - alert: CreelNodeUnregistered
+        expr: creel_node_registered == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node }} has lost its ResourceManager; see creel status"
+      - alert: CreelNodeUnhealthy
+        expr: creel_node_healthy == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node }} reports itself unhealthy; see its /health"
+      - alert: CreelNodeHasWarnings
+        expr: creel_node_warnings > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.node }} cannot do all that its settings ask; see creel status"
+      - alert: CreelEvictions
+        expr: increase(creel_containers_finished_total{status="-102"}[30m]) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps handing containers back; see its page's decisions"
+      - alert: CreelShuffleDiskOutOfUse
+        expr: creel_shuffle_disk_healthy == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.device }} on {{ $labels.node }} is full, broken or hung"
+      - alert: CreelShuffleReadsFail
+        expr: increase(creel_shuffle_failed_reads_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.node }} failed shuffle reads, so stages may be rerun"
+      - alert: CreelShuffleHasNoWorkers
+        expr: creel_master_workers == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The shuffle master at {{ $labels.instance }} has no workers"
