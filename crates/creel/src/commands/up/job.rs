@@ -64,6 +64,7 @@ fn is_in_foreground() -> bool {
 }
 
 fn exit_code(status: io::Result<std::process::ExitStatus>) -> ExitCode {
-    let code = status.ok().and_then(|status| status.code().or(Some(128 + status.signal()?)));
+    let code =
+        status.ok().and_then(|status| status.code().or_else(|| Some(128 + status.signal()?)));
     code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
 }

@@ -56,6 +56,7 @@ impl Groundwork {
         let vcores = yarn.size(&dir.join(YARN_STATE)).vcores;
         let limits = EnforcerConfig::from_settings(settings, &stable_name(dir), vcores)?;
         let enforcer = Tidied(Enforcer::new(limits, events)?);
+        enforcer.0.status().unenforced.iter().for_each(|gap| tracing::warn!("{gap}"));
         let helper = match daemon {
             Some(user) => {
                 enforcer.0.delegate_to(user.uid, user.gid)?;
