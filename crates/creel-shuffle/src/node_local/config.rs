@@ -24,6 +24,8 @@ pub struct ServiceConfig {
 #[derive(Clone, Debug)]
 pub struct NodeLocalConfig {
     pub services: Vec<ServiceConfig>,
+    /// The Java plug-ins that were asked for, which creel cannot host.
+    pub unsupported: Vec<String>,
     /// The folders beneath which applications keep their files.
     pub local_folders: Vec<PathBuf>,
     /// If set, only this user's processes on this machine are served.
@@ -36,9 +38,16 @@ pub struct NodeLocalConfig {
 
 impl NodeLocalConfig {
     pub fn from_settings(settings: &Settings) -> Result<Self, SettingError> {
-        let names = settings.get(&AUX_SERVICES)?.into_iter();
+        let (mut services, mut unsupported) = (Vec::new(), Vec::new());
+        for name in settings.get(&AUX_SERVICES)? {
+            match service(settings, name.clone())? {
+                Some(service) => services.push(service),
+                None => unsupported.push(name),
+            }
+        }
         Ok(Self {
-            services: names.map(|name| service(settings, name)).collect::<Result<_, _>>()?,
+            services,
+            unsupported,
             local_folders: settings.get(&LOCAL_DIRS)?,
             owner_uid: None,
             always_authenticate: settings.get(&keys::SPARK_AUTHENTICATE)?,
@@ -49,7 +58,7 @@ impl NodeLocalConfig {
     }
 }
 
-fn service(settings: &Settings, name: String) -> Result<ServiceConfig, SettingError> {
+fn service(settings: &Settings, name: String) -> Result<Option<ServiceConfig>, SettingError> {
     let class = settings.get_for(&keys::SERVICE_CLASS, &name)?;
     let (engine, usual_port) = match class.as_deref() {
         Some(class) if class.ends_with(".YarnShuffleService") => (Engine::Spark, keys::SPARK_PORT),
@@ -58,16 +67,10 @@ fn service(settings: &Settings, name: String) -> Result<ServiceConfig, SettingEr
             (Engine::MapReduce, keys::MAPREDUCE_PORT)
         }
         None if name == "mapreduce_shuffle" => (Engine::MapReduce, keys::MAPREDUCE_PORT),
-        _ => {
-            let problem = format!(
-                "creel cannot run {name}: it has Spark's and MapReduce's shuffle services, and no \
-                 Java plug-ins"
-            );
-            return Err(settings.invalid(&AUX_SERVICES, problem));
-        }
+        _ => return Ok(None),
     };
     let port = settings.get_for(&keys::SERVICE_PORT, &name)?.unwrap_or(settings.get(&usual_port)?);
-    Ok(ServiceConfig { name, engine, port })
+    Ok(Some(ServiceConfig { name, engine, port }))
 }
 
 #[cfg(test)]
@@ -89,7 +92,7 @@ mod tests {
         );
 
         let tez = settings.with("yarn.nodemanager.aux-services", "tez_shuffle");
-        let error = NodeLocalConfig::from_settings(&tez).unwrap_err();
-        assert!(error.to_string().contains("cannot run tez_shuffle"), "{error}");
+        let config = NodeLocalConfig::from_settings(&tez).unwrap();
+        assert!(config.services.is_empty() && config.unsupported == ["tez_shuffle"]);
     }
 }

@@ -33,10 +33,10 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     let path = args.dir.path()?;
-    let settings = args.sources.load(&path)?;
+    let mut settings = args.sources.load(&path)?;
     logging::start(&settings)?;
     preflight::admit(&settings, Roles { containers: false, shuffle: true })?;
-    let account = privileges::account(&settings, false)?;
+    let account = privileges::account(&mut settings, false)?;
     let dir = StateDir::claim(path, Tenant::Master)?;
     privileges::assume(account.as_ref(), &dir.path)?;
     let history = History::new(&dir.path.join(STATE));

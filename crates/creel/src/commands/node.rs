@@ -6,10 +6,12 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use creel_shuffle::node_local::NodeLocalConfig;
 use rustix::process::Signal;
+use tokio_util::task::AbortOnDropHandle;
 
+use crate::daemon::listeners::ChosenPorts;
 use crate::daemon::node::{Groundwork, Node, Plan, Services, Stop, prepare_storage};
 use crate::daemon::signals::Signals;
-use crate::daemon::state_dir::{DirArg, StateDir, Tenant};
+use crate::daemon::state_dir::{DirArg, MEND_INTERVAL, StateDir, Tenant};
 use crate::daemon::{self, Daemon, RolesArg, admin, logging, privileges};
 use crate::history::History;
 use crate::settings::Sources;
@@ -39,11 +41,11 @@ enum Ending {
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     let path = args.dir.path()?;
-    let settings = args.sources.load(&path)?;
+    let mut settings = args.sources.load(&path)?;
     logging::start(&settings)?;
     let roles = args.roles.resolve(&settings);
     preflight::admit(&settings, roles)?;
-    let account = privileges::account(&settings, roles.containers)?;
+    let account = privileges::account(&mut settings, roles.containers)?;
 
     let dir = StateDir::claim(path, Tenant::Node)?;
     let history = History::new(&dir.path);
@@ -76,8 +78,9 @@ async fn run(plan: Plan, dir: &StateDir, sources: Sources, history: &History) ->
     let _web = web::serve(web_listener, &daemon, Some(&node))?;
     tracing::info!("node {} has started; its page is {}", node.id(), node.http);
 
+    let upkeep = AbortOnDropHandle::new(tokio::spawn(keep_ports(node.ports.clone())));
     let ending = daemon.serve(&mut admin, wait_for_ending(&daemon, &node, &mut signals)).await;
-    drop(admin);
+    drop((admin, upkeep));
     match ending {
         Ending::Signalled(how) => node.stop(how).await,
         Ending::Decommissioned => node.stop(Stop::Leave).await,
@@ -94,6 +97,16 @@ async fn run(plan: Plan, dir: &StateDir, sources: Sources, history: &History) ->
     }
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
+}
+
+/// A node that came back on other ports would lose its containers, so a lost record is rewritten.
+async fn keep_ports(ports: ChosenPorts) {
+    loop {
+        tokio::time::sleep(MEND_INTERVAL).await;
+        let ports = ports.clone();
+        // The folder's health check reports why this fails.
+        let _ = tokio::task::spawn_blocking(move || ports.store()).await;
+    }
 }
 
 async fn wait_for_ending(daemon: &Daemon, node: &Node, signals: &mut Signals) -> Ending {

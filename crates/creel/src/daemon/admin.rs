@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -14,9 +14,9 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinHandle;
 
-use super::state_dir::{SocketPath, StateDir, Tenant};
+use super::state_dir::{MEND_INTERVAL, SocketPath, StateDir, Tenant};
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -64,24 +64,38 @@ impl Responder {
 
 /// The daemon's end. Dropping it removes the socket.
 pub struct Server {
-    path: SocketPath,
+    place: Place,
     requests: mpsc::Receiver<(Request, Responder)>,
-    _acceptor: AbortOnDropHandle<()>,
+    acceptor: JoinHandle<()>,
+}
+
+#[derive(Clone)]
+struct Place {
+    dir: PathBuf,
+    name: &'static str,
+}
+
+impl Place {
+    fn file(&self) -> PathBuf {
+        self.dir.join(self.name).with_extension("sock")
+    }
+
+    fn listen(&self) -> io::Result<UnixListener> {
+        let listener = SocketPath::of(self.name, &self.dir)?.listen()?;
+        listener.set_nonblocking(true)?;
+        UnixListener::from_std(listener)
+    }
 }
 
 impl Server {
     pub fn listen(dir: &StateDir) -> Result<Self> {
-        let listen = || {
-            let path = SocketPath::of(dir.tenant.name(), &dir.path)?;
-            let listener = path.listen()?;
-            listener.set_nonblocking(true)?;
-            io::Result::Ok((path, UnixListener::from_std(listener)?))
-        };
-        let (path, listener) =
-            listen().with_context(|| format!("cannot make a socket in {}", dir.path.display()))?;
+        let place = Place { dir: dir.path.clone(), name: dir.tenant.name() };
+        let listener = place
+            .listen()
+            .with_context(|| format!("cannot make a socket in {}", dir.path.display()))?;
         let (sender, requests) = mpsc::channel(1);
-        let _acceptor = AbortOnDropHandle::new(tokio::spawn(accept(listener, sender)));
-        Ok(Self { path, requests, _acceptor })
+        let acceptor = tokio::spawn(accept(listener, place.clone(), sender));
+        Ok(Self { place, requests, acceptor })
     }
 
     pub async fn next(&mut self) -> Option<(Request, Responder)> {
@@ -91,19 +105,40 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.path.remove();
+        self.acceptor.abort();
+        let _ = std::fs::remove_file(self.place.file());
     }
 }
 
-async fn accept(listener: UnixListener, requests: mpsc::Sender<(Request, Responder)>) {
+async fn accept(
+    mut listener: UnixListener,
+    place: Place,
+    requests: mpsc::Sender<(Request, Responder)>,
+) {
     let own_uid = rustix::process::geteuid().as_raw();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            () = vanished(place.file()) => {
+                listener = place.listen().unwrap_or(listener);
+                continue;
+            }
+        };
+        let Ok((stream, _)) = accepted else {
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
         if stream.peer_cred().is_ok_and(|peer| [0, own_uid].contains(&peer.uid())) {
             tokio::spawn(tokio::time::timeout(PATIENCE, converse(stream, requests.clone())));
+        }
+    }
+}
+
+async fn vanished(file: PathBuf) {
+    loop {
+        tokio::time::sleep(MEND_INTERVAL).await;
+        if let Ok(false) = tokio::fs::try_exists(&file).await {
+            return;
         }
     }
 }

@@ -97,13 +97,29 @@ impl Listeners {
     }
 
     /// Stores the choices. Call it before anybody learns of a port.
-    pub fn remember(self) -> Result<()> {
-        let record = FORMAT.seal_json(&self.chosen);
-        if self.chosen.is_empty() || fs::read(&self.path).is_ok_and(|stored| stored == record) {
-            return Ok(());
+    pub fn remember(self) -> Result<ChosenPorts> {
+        let record = (!self.chosen.is_empty()).then(|| FORMAT.seal_json(&self.chosen));
+        let ports = ChosenPorts { path: self.path, record };
+        ports.store().map(|()| ports)
+    }
+}
+
+#[derive(Clone)]
+pub struct ChosenPorts {
+    path: PathBuf,
+    record: Option<Vec<u8>>,
+}
+
+impl ChosenPorts {
+    /// Writes them, unless they are on disk and whole. Blocks.
+    pub fn store(&self) -> Result<()> {
+        match &self.record {
+            Some(record) if fs::read(&self.path).ok().as_ref() != Some(record) => {
+                files::replace(&self.path, record, Durability::Synced)
+                    .with_context(|| format!("cannot write {}", self.path.display()))
+            }
+            _ => Ok(()),
         }
-        files::replace(&self.path, &record, Durability::Synced)
-            .with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
 

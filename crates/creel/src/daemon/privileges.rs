@@ -9,7 +9,14 @@ use creel_model::Settings;
 use creel_model::settings::keys::containers::DAEMON_USER;
 
 /// The account that a daemon must become, or `None` if it stays as it was started.
-pub fn account(settings: &Settings, runs_containers: bool) -> Result<Option<User>> {
+/// `${user.name}` then means that account, as it did for the Java daemon that ran as it.
+pub fn account(settings: &mut Settings, runs_containers: bool) -> Result<Option<User>> {
+    let account = choose(settings, runs_containers)?;
+    account.iter().for_each(|user| settings.set_property("user.name", &user.name));
+    Ok(account)
+}
+
+fn choose(settings: &Settings, runs_containers: bool) -> Result<Option<User>> {
     if runs_containers {
         return Ok(ContainersConfig::from_settings(settings)?.users.daemon_account()?);
     }

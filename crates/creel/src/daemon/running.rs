@@ -167,7 +167,7 @@ impl Daemon {
         let roles =
             Roles { containers: node.containers.is_some(), shuffle: node.shuffle.is_some() };
         let reloaded = async {
-            let settings = spawn_blocking(move || sources.load(&dir)).await??;
+            let settings = spawn_blocking(move || sources.reload(&dir)).await??;
             preflight::admit(&settings, roles)?;
             node.containers_role()?.reload(&settings).await
         };

@@ -9,6 +9,7 @@ use creel_containers::{ContainersConfig, launch_trial};
 use creel_model::events::enforcement::MemoryMode;
 use creel_model::settings::keys::{containers, daemon, enforcement, worker};
 use creel_model::{Events, Settings};
+use creel_shuffle::node_local::NodeLocalConfig;
 use creel_shuffle::worker::WorkerConfig;
 use creel_yarn::node::NodeConfig;
 use rustix::fs::Access;
@@ -43,10 +44,12 @@ struct Inspection<'a> {
 
 /// With `launch`, one real container runs too.
 pub fn inspect(settings: &Settings, dir: &Path, roles: Roles, launch: bool) -> Vec<Finding> {
+    let mut settings = settings.clone();
+    let account = privileges::account(&mut settings, roles.containers);
+    let settings = &settings;
     let is_running =
         admin::ask::<Status>(dir, &Request::Status).is_ok_and(|it| !it.nodes.is_empty());
     let mut inspection = Inspection { settings, is_running, findings: Vec::new() };
-    let account = privileges::account(settings, roles.containers);
     let name = account.map(|account| account.map_or_else(own_user_name, |user| user.name));
     inspection.note("user", name.map(|name| format!("the daemon runs as {name}")));
     inspection.folder(dir, "--dir", Outcome::Error);
@@ -87,6 +90,16 @@ impl Inspection<'_> {
         for (key, default_port) in [(daemon::ADDRESS, 0), (daemon::WEB_ADDRESS, 8042)] {
             let (host, port) = settings.get(&key)?.or_port(default_port);
             self.port(key.key(), &settings.get(&daemon::BIND_HOST)?.unwrap_or(host), port);
+        }
+
+        let interface =
+            settings.get(&daemon::BIND_HOST)?.unwrap_or(settings.get(&daemon::ADDRESS)?.host);
+        for service in NodeLocalConfig::from_settings(settings)?.services {
+            self.port(
+                &format!("creel.aux-services.{}.port", service.name),
+                &interface,
+                service.port,
+            );
         }
 
         let name = format!("check-{}", std::process::id());

@@ -4,6 +4,8 @@ use std::fmt;
 
 use creel_model::Settings;
 use creel_model::settings::keys;
+use creel_model::settings::keys::containers::AUX_SERVICES;
+use creel_shuffle::node_local::NodeLocalConfig;
 use serde::Serialize;
 
 use super::unsupported;
@@ -69,6 +71,16 @@ fn judge_key(settings: &Settings, key: &str, roles: Roles) -> Judged {
 }
 
 fn verdict(settings: &Settings, key: &str, value: &str, roles: Roles) -> (Support, Option<String>) {
+    if key == AUX_SERVICES.key()
+        && let Ok(NodeLocalConfig { unsupported, .. }) = NodeLocalConfig::from_settings(settings)
+        && !unsupported.is_empty()
+    {
+        let names = unsupported.join(", ");
+        return (
+            Support::Ignored,
+            Some(format!("{names} is not supported; the other services run")),
+        );
+    }
     if let Some((support, note)) = unsupported::find(key, value, roles) {
         return (support, Some(note));
     }

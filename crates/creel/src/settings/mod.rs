@@ -7,18 +7,21 @@ mod shell;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use creel_model::Settings;
 use creel_model::settings::{Source, keys};
 
+const EXECUTOR_FILE: &str = "container-executor.cfg";
+
 /// In the order of loading: a later file wins. The executor's file repeats some of YARN's keys
 /// for its own checks, so it must not override them.
 const FILES: [&str; 8] = [
     "hadoop-env.sh",
     "yarn-env.sh",
-    "container-executor.cfg",
+    EXECUTOR_FILE,
     "core-site.xml",
     "yarn-site.xml",
     "hdfs-site.xml",
@@ -67,6 +70,16 @@ fn source(path: &Path, line: usize) -> Source {
 impl Sources {
     /// `state_dir` holds the logs when Hadoop's variables name no place for them.
     pub fn load(&self, state_dir: &Path) -> Result<Settings> {
+        self.read(self.files()?, state_dir)
+    }
+
+    /// Leaves out the executor's file: only root may read it, and its rules hold until a restart.
+    pub fn reload(&self, state_dir: &Path) -> Result<Settings> {
+        let files = self.files()?.into_iter().filter(|file| !file.ends_with(EXECUTOR_FILE));
+        self.read(files.collect(), state_dir)
+    }
+
+    fn read(&self, files: Vec<PathBuf>, state_dir: &Path) -> Result<Settings> {
         let mut settings = Settings::default();
         let mut environment = own_environment();
         let mut finals = BTreeSet::new();
@@ -74,8 +87,9 @@ impl Sources {
             let folder = path::absolute(folder)?.display().to_string();
             environment.insert("HADOOP_CONF_DIR".into(), folder);
         }
-        for file in self.files()? {
-            let assignments = match file.extension().and_then(|extension| extension.to_str()) {
+        for file in files {
+            let extension = file.extension().map(OsStr::to_ascii_lowercase);
+            let assignments = match extension.as_ref().and_then(|extension| extension.to_str()) {
                 Some("sh") => {
                     environment = shell::source(&file, &environment)?;
                     continue;

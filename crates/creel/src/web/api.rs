@@ -36,6 +36,11 @@ fn parse(id: &str) -> Result<Id, (StatusCode, String)> {
     id.parse().map_err(|error| (StatusCode::BAD_REQUEST, format!("{error}")))
 }
 
+/// These routes know no visitor's name, so under access lists they show no job's output at all.
+fn guards_logs(daemon: &Daemon) -> bool {
+    daemon.nodes.iter().any(|node| node.guards_logs)
+}
+
 async fn status(State(daemon): Shared) -> Json<Status> {
     Json(daemon.status())
 }
@@ -49,13 +54,20 @@ async fn overview(State(daemon): Shared) -> Reply<Value> {
 /// An empty story is no error: a gateway asks every node, and most never saw the application.
 async fn story(State(daemon): Shared, Path(id): Path<String>) -> Reply<Story> {
     let id = parse(&id)?;
-    daemon.read_history(move |folder| Story::read(folder, id)).await.map(Json).map_err(failed)
+    let mut story =
+        daemon.read_history(move |folder| Story::read(folder, id)).await.map_err(failed)?;
+    if guards_logs(&daemon) {
+        // Unless the node itself ended a container, its diagnostics quote the job's output.
+        let quoting = story.containers.values_mut().filter(|it| it.killed_ms().is_none());
+        quoting.for_each(|container| container.diagnostics.clear());
+    }
+    Ok(Json(story))
 }
 
 async fn explanation(State(daemon): Shared, Path(id): Path<String>) -> Reply<Value> {
     let logs = match parse(&id)? {
-        Id::Container(container) => daemon.logs(container),
-        Id::Application(_) => None,
+        Id::Container(container) if !guards_logs(&daemon) => daemon.logs(container),
+        _ => None,
     };
     let Json(story) = story(State(daemon), Path(id.clone())).await?;
     if story.is_empty() {

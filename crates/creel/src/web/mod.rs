@@ -1,6 +1,7 @@
 //! A daemon's HTTP port. It is read-only: whatever changes something needs the admin socket.
 
 mod api;
+mod bounded;
 mod metrics;
 mod monitoring;
 mod page;
@@ -24,6 +25,7 @@ pub fn serve(
     if let Some(role) = node.and_then(|node| node.containers.as_ref()) {
         routes = routes.merge(creel_yarn::web::router(role.yarn.clone()));
     }
-    let server = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes);
+    let listener = bounded::BoundedListener::new(tokio::net::TcpListener::from_std(listener)?);
+    let server = axum::serve(listener, routes);
     Ok(AbortOnDropHandle::new(tokio::spawn(async move { drop(server.await) })))
 }

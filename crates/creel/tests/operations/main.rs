@@ -4,6 +4,7 @@ mod advice;
 mod explanations;
 mod monitoring;
 mod page;
+mod state_folder;
 #[path = "../support/mod.rs"]
 pub mod support;
 mod terminal;

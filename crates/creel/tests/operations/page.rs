@@ -66,3 +66,20 @@ fn an_idle_cluster_shows_its_disks_and_its_shuffle_workers() {
     }
     assert!(!page.contains("NaN") && !page.contains("undefined"), "{page}");
 }
+
+#[test]
+fn under_access_lists_the_page_shows_none_of_a_jobs_output() {
+    for (guarded, expected) in [(false, true), (true, false)] {
+        let mut node = ScriptedNode::plan().set("yarn.acl.enable", guarded).start();
+        let id = node.launch(Job::shell("echo $((6 * 7))secret >&2; exit 1"));
+        node.finished(id);
+        let reply =
+            creel_testkit::http::get(&format!("{}/api/explanations/{id}", node.web())).unwrap();
+        assert_eq!(
+            (reply.status, reply.body.contains("42secret")),
+            (200, expected),
+            "{}",
+            reply.body
+        );
+    }
+}

@@ -12,12 +12,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 pub use containers_role::{ContainersRole, Groundwork};
 use creel_model::settings::keys::daemon as keys;
+use creel_model::settings::keys::node::ACLS_ENABLED;
 use creel_model::{Events, Settings};
 use creel_shuffle::node_local::NodeLocal;
 pub use services::Services;
 pub use shuffle_role::{ShuffleRole, prepare_storage};
 
-use super::listeners::{Listeners, Web};
+use super::listeners::{ChosenPorts, Listeners, Web};
 use super::status::NodeStatus;
 
 /// What a node starts from.
@@ -45,6 +46,9 @@ pub enum Stop {
 
 pub struct Node {
     pub dir: PathBuf,
+    pub ports: ChosenPorts,
+    /// Whether access lists decide who may read what jobs write.
+    pub guards_logs: bool,
     pub http: String,
     pub containers: Option<ContainersRole>,
     pub shuffle: Option<ShuffleRole>,
@@ -70,10 +74,19 @@ impl Node {
             }
             _ => containers_role::bind_web(&settings, &mut listeners)?,
         };
-        listeners.remember()?;
+        let ports = listeners.remember()?;
 
+        let guards_logs = settings.get(&ACLS_ENABLED)?;
         let Web { listener, url } = web;
-        let mut node = Self { dir, http: url, containers: None, shuffle: None, node_local: None };
+        let mut node = Self {
+            dir,
+            ports,
+            guards_logs,
+            http: url,
+            containers: None,
+            shuffle: None,
+            node_local: None,
+        };
         if let Some(bound) = shuffle {
             node.shuffle = Some(bound.start(events.clone()).await?);
         }

@@ -123,7 +123,7 @@ async function explained(id) {
       ["vcores", "granted", () => container.resource.vcores],
       ["cores used", "used", (sample) => sample.cpu_cores],
     ], (cores) => cores.toFixed(1))),
-    container && logs.length === 0 && section("Logs", nothing("None on this node.")),
+    container && logs.length === 0 && section("Logs", nothing("None to show here.")),
     ...logs.map((log) => section([link(`/ws/v1/node/containerlogs/${id}/${encodeURIComponent(log.name)}`, log.name), `, ${bytes(log.bytes)}`], verbatim(log.tail))),
   ];
 }
