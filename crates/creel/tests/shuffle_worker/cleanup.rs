@@ -3,10 +3,11 @@
 use std::thread;
 
 use creel_testkit::shuffle::{Master, RawShuffle, batch};
-use creel_testkit::{Scratch, Signal, wait_until};
+use creel_testkit::{Run, Scratch, Signal, wait_until};
+use creel_wire::celeborn::control::Status;
 
 use crate::disks::Trap;
-use crate::{KB, MB, STORAGE, shuffle_file, shuffle_folders, text};
+use crate::{KB, MB, STORAGE, hard_splits, shuffle_file, shuffle_folders, text};
 
 /// Each application ends one shuffle as it begins the next, so it often has none, and deletions
 /// run all the time beside files that are just being created.
@@ -79,4 +80,27 @@ fn what_ended_while_the_worker_was_down_is_deleted_and_strange_files_are_not() {
 
     worker.creel.restart(Signal::KILL);
     wait_until("only the strange folder is left", || shuffle_folders(&disk) == [strange.clone()]);
+}
+
+#[test]
+fn a_drained_worker_takes_nothing_new_and_serves_until_the_last_shuffle_ends() {
+    let master = Master::start();
+    let worker = master.worker(&[]);
+    let shuffle = worker.shuffle("app", 0);
+    master.register(&shuffle);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    pusher.store(0, &batch(0, 0, 100));
+
+    let mut drain = worker.creel.command(["drain"]).start();
+    wait_until("reservations are refused", || {
+        shuffle.try_reserve(0..1).status() == Status::WorkerShutdown
+    });
+    assert_eq!(pusher.push(&[(0, batch(0, 1, 100))]), hard_splits([0]));
+    shuffle.commit(0..1);
+    worker.creel.command(["drain", "--timeout", "1ms"]).run().failure();
+    assert_eq!(shuffle.read(0), [batch(0, 0, 100)]);
+    assert_eq!(drain.exit_status(), None);
+
+    master.unregister(&shuffle);
+    drain.finish().success();
 }
