@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -22,6 +23,8 @@ use pool::Pool;
 
 /// The capacity never falls below this, so that a reservation of a few megabytes can always be met.
 pub const MIN_CAPACITY_BYTES: usize = 8 << 20;
+/// What a small copy costs beside its bytes: its allocations, its handle, and its place in a list.
+pub const COPY_OVERHEAD_BYTES: usize = 160;
 const HELD_PER_FREE_BYTE: usize = 4;
 /// One part in this many is kept for privileged accounts.
 const RESERVE_DIVISOR: usize = 8;
@@ -230,16 +233,18 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Moves `bytes` into a lease of their own. Panics if this one has fewer.
-    pub fn split(&mut self, bytes: usize) -> Self {
-        self.bytes = self.bytes.checked_sub(bytes).expect("a lease covers what is split from it");
+    /// Panics if this lease has fewer.
+    fn split(&mut self, bytes: usize) -> Self {
+        self.bytes = self.bytes.checked_sub(bytes).expect("a lease covers what is spent from it");
         Self { account: self.account.clone(), bytes }
     }
 
-    /// Panics if `other` is of another account.
-    pub fn merge(&mut self, mut other: Self) {
-        assert!(Arc::ptr_eq(&self.account.0, &other.account.0), "merged leases share an account");
-        self.bytes += std::mem::take(&mut other.bytes);
+    /// Spends the length of `bytes`, and [`COPY_OVERHEAD_BYTES`], on a copy of exactly that size.
+    pub fn copy(&mut self, bytes: &[u8]) -> Bytes {
+        Bytes::from_owner(PaidCopy {
+            bytes: bytes.into(),
+            _lease: self.split(bytes.len() + COPY_OVERHEAD_BYTES),
+        })
     }
 
     /// Spends [`Buffer::cost`] of this lease on a buffer, whose content is arbitrary.
@@ -271,5 +276,16 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.release(None);
+    }
+}
+
+struct PaidCopy {
+    bytes: Box<[u8]>,
+    _lease: Lease,
+}
+
+impl AsRef<[u8]> for PaidCopy {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }

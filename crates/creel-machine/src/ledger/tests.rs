@@ -93,6 +93,13 @@ fn a_shared_buffer_stays_reserved_until_its_last_slice_goes() {
 }
 
 #[test]
+fn a_copy_keeps_only_its_own_part_of_a_lease() {
+    let ledger = Ledger::new(8 * MB);
+    let copy = try_reserve(&ledger.account(), MB).unwrap().copy(b"four");
+    assert_eq!((&*copy, ledger.usage().used_bytes), (&b"four"[..], 4 + COPY_OVERHEAD_BYTES));
+}
+
+#[test]
 fn the_capacity_changes_live() {
     let ledger = Ledger::new(64 * MB);
     let reclaims = Arc::new(AtomicUsize::new(0));

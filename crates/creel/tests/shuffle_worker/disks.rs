@@ -187,6 +187,22 @@ fn a_frozen_file_system_is_isolated_and_returns() {
 }
 
 #[test]
+fn a_write_that_never_returns_does_not_keep_the_whole_backlog() {
+    let disk = Scratch::new();
+    let worker = Worker::start(&[
+        (STORAGE, text(&disk)),
+        ("celeborn.worker.flusher.buffer.size", "8m"),
+        ("celeborn.worker.commitFiles.timeout", "100ms"),
+    ]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    let _trap = Trap::set(shuffle_file(&disk, "0-0-0"));
+    (0..8).for_each(|number| pusher.store(0, &batch(0, number, MB)));
+    assert_eq!(shuffle.try_commit(0..1).failed_primary_ids, ["0-0"]);
+    assert_eq!(worker.figure("/buffers/used_bytes"), 0);
+}
+
+#[test]
 fn a_broken_disk_fails_what_it_held_and_returns() {
     let (scratch, other) = (Scratch::new(), Scratch::new());
     let disk = scratch.join("disk");

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use creel_machine::ledger::{Account, Buffer};
+use creel_machine::ledger::{Account, Buffer, COPY_OVERHEAD_BYTES};
 use creel_wire::celeborn::data::{BatchHeader, Push, PushFailure, PushReply, Split, Target};
 
 use super::connection::Access;
@@ -23,8 +23,6 @@ const PIECE_BYTES: usize = 1 << 20;
 const MAX_BATCHES_PER_PIECE: usize = 4096;
 /// A smaller batch is copied out of the buffer it was read into, which it would mostly waste.
 const KEPT_BYTES: usize = 16 << 10;
-/// What a copy costs beside its bytes: the allocator's header, its handle and its index entry.
-const COPY_OVERHEAD_BYTES: usize = 96;
 
 struct Receipt<'a> {
     shared: &'a Shared,
@@ -174,17 +172,8 @@ impl Receipt<'_> {
             let batch = body.split_to(target.bytes);
             let map = map_of(&batch, *target, self.shuffle)?;
             let Some(location) = location else { continue };
-            let stored = if keeps_buffer {
-                self.shared.store.append(&location, map, batch.clone(), None)
-            } else {
-                self.shared.store.append(
-                    &location,
-                    map,
-                    Bytes::copy_from_slice(&batch),
-                    Some(lease.split(batch.len() + COPY_OVERHEAD_BYTES)),
-                )
-            };
-            if self.count(index, stored.is_ok()) {
+            let kept = if keeps_buffer { batch.clone() } else { lease.copy(&batch) };
+            if self.count(index, self.shared.store.append(&location, map, kept).is_ok()) {
                 replicated.extend(location.peer.clone().map(|peer| (peer, index, batch)));
             }
         }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use creel_machine::ledger::Lease;
 
 use super::disk::Disk;
 
@@ -14,25 +13,32 @@ pub struct Backlog {
     /// Each is one batch or one index.
     pub pieces: VecDeque<Bytes>,
     pub bytes: u64,
-    /// Pays for the pieces that are copies. The others are pooled buffers, which pay for themselves.
-    lease: Option<Lease>,
     disk: Arc<Disk>,
 }
 
 impl Backlog {
     pub fn new(disk: Arc<Disk>) -> Self {
-        Self { pieces: VecDeque::new(), bytes: 0, lease: None, disk }
+        Self { pieces: VecDeque::new(), bytes: 0, disk }
     }
 
-    pub fn push(&mut self, piece: Bytes, lease: Option<Lease>) {
+    pub fn push(&mut self, piece: Bytes) {
         self.disk.unwritten_bytes.fetch_add(piece.len() as u64, Relaxed);
         self.bytes += piece.len() as u64;
         self.pieces.push_back(piece);
-        match (&mut self.lease, lease) {
-            (Some(held), Some(lease)) => held.merge(lease),
-            (held @ None, lease) => *held = lease,
-            (Some(_), None) => {}
+    }
+
+    /// Takes whole pieces until it has `wanted_bytes` or all, and gives their length too.
+    pub fn take_front(&mut self, wanted_bytes: u64) -> (VecDeque<Bytes>, u64) {
+        let (mut taken, mut bytes) = (VecDeque::new(), 0);
+        while bytes < wanted_bytes
+            && let Some(piece) = self.pieces.pop_front()
+        {
+            bytes += piece.len() as u64;
+            taken.push_back(piece);
         }
+        self.disk.unwritten_bytes.fetch_sub(bytes, Relaxed);
+        self.bytes -= bytes;
+        (taken, bytes)
     }
 }
 

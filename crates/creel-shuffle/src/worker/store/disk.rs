@@ -24,7 +24,7 @@ const WORKING_FOLDER: &str = "creel-shuffle";
 const READ_THREADS: usize = 4;
 const DEFAULT_RESERVE: ByteSize = ByteSize::gb(5);
 /// Memory is given back after each write of this much.
-const WRITE_BYTES: usize = 1 << 20;
+pub const WRITE_BYTES: usize = 1 << 20;
 /// Linux's `IOV_MAX`.
 pub const MAX_SLICES: usize = 1024;
 /// Timings are scaled to the usual flush and chunk of a Java worker, so that a master can compare them.

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use creel_machine::ledger::Lease;
+
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::Slot;
 use super::backlog::Backlog;
-use super::disk::Disk;
+use super::disk::{Disk, WRITE_BYTES};
 use super::folder::Folder;
 use super::journal::Saved;
 use super::layout::{Chunk, Entry, Layout, broadcast_label};
@@ -61,9 +61,15 @@ struct State {
 }
 
 impl State {
-    fn push(&mut self, piece: impl Into<Option<Bytes>>, lease: Option<Lease>, disk: &Arc<Disk>) {
+    fn push(&mut self, piece: impl Into<Option<Bytes>>, disk: &Arc<Disk>) {
         let Some(piece) = piece.into() else { return };
-        self.backlog.get_or_insert_with(|| Box::new(Backlog::new(disk.clone()))).push(piece, lease);
+        self.backlog.get_or_insert_with(|| Box::new(Backlog::new(disk.clone()))).push(piece);
+    }
+
+    fn take_next_write(&mut self) -> Option<(VecDeque<Bytes>, u64)> {
+        let next = self.backlog.as_mut()?.take_front(WRITE_BYTES as u64);
+        self.backlog.take_if(|backlog| backlog.pieces.is_empty());
+        Some(next)
     }
 
     fn backlog_bytes(&self) -> u64 {
@@ -185,16 +191,11 @@ impl Location {
     }
 
     /// Stores a batch. Returns whether the flusher has yet to be told of the backlog.
-    pub(super) fn append(
-        self: &Arc<Self>,
-        entry: Entry,
-        batch: Bytes,
-        lease: Option<Lease>,
-    ) -> Result<bool, Closed> {
+    pub(super) fn append(self: &Arc<Self>, entry: Entry, batch: Bytes) -> Result<bool, Closed> {
         let mut state = self.admit(entry)?;
         let index = state.layout.add(entry, self.disk().settings.chunk_bytes);
-        state.push(index, None, self.disk());
-        state.push(batch, lease, self.disk());
+        state.push(index, self.disk());
+        state.push(batch, self.disk());
         self.folder.take_room(entry.bytes.into());
         let is_news = !std::mem::replace(&mut state.watched, true);
         let due = self.is_due(&state);
@@ -209,7 +210,7 @@ impl Location {
     pub(super) fn append_packed(&self, entry: Entry, chunk: Chunk) -> Result<(), Closed> {
         let mut state = self.admit(entry)?;
         let index = state.layout.add_packed(chunk);
-        state.push(index, None, self.disk());
+        state.push(index, self.disk());
         Ok(())
     }
 
@@ -291,16 +292,27 @@ impl Location {
             && state.backlog_bytes() < SMALL_FLUSH_BYTES
             && state.layout.chunks().len() < MAX_PACKED_FLUSHES;
         let index = if packs { state.layout.end_chunk() } else { state.layout.before_flush() };
-        state.push(index, None, self.disk());
-        let mut offset = state.flushed_bytes();
-        let Some(mut backlog) = state.backlog.take() else { return Ok(()) };
-        if packs {
-            offset = self.folder.extend_pack(backlog.bytes);
+        state.push(index, self.disk());
+        if packs && let Some(mut backlog) = state.backlog.take() {
+            let offset = self.folder.extend_pack(backlog.bytes);
             state.layout.move_to_pack(offset);
+            drop(state);
+            return self.disk().write(
+                &self.folder.open_pack()?,
+                offset,
+                std::mem::take(&mut backlog.pieces),
+            );
         }
+        let (mut offset, end) = (state.flushed_bytes(), state.layout.own_bytes());
         drop(state);
-        let file = if packs { self.folder.open_pack() } else { self.open_own(offset == 0) };
-        self.disk().write(&file?, offset, std::mem::take(&mut backlog.pieces))
+        let file = self.open_own(offset == 0)?;
+        // One write's worth at a time, so that the rest can still be freed if the disk hangs.
+        while offset < end {
+            let Some((pieces, bytes)) = self.state.lock().take_next_write() else { break };
+            self.disk().write(&file, offset, pieces)?;
+            offset += bytes;
+        }
+        Ok(())
     }
 
     /// Opened for each write, so that open locations hold no descriptors. Only the first write may
@@ -320,7 +332,7 @@ impl Location {
             return false;
         }
         let index = state.layout.end_chunk();
-        state.push(index, None, self.disk());
+        state.push(index, self.disk());
         state.enter(Phase::Sealed, self.disk());
         true
     }

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use creel_machine::disk_health::{Folders, Policy};
-use creel_machine::ledger::{Account, Lease, Ledger};
+use creel_machine::ledger::{Account, Ledger};
 use creel_model::events::worker::WorkerEvent;
 use creel_model::{ByteSize, Events};
 use creel_wire::celeborn::data::{Mode, ShuffleKey};
@@ -186,20 +186,14 @@ impl Store {
         }
     }
 
-    /// Stores a batch that is either a pooled buffer, or a copy that `lease` pays for.
-    pub fn append(
-        &self,
-        location: &Arc<Location>,
-        map: u32,
-        batch: Bytes,
-        lease: Option<Lease>,
-    ) -> Result<(), Closed> {
+    /// `batch` must hold a lease.
+    pub fn append(&self, location: &Arc<Location>, map: u32, batch: Bytes) -> Result<(), Closed> {
         let entry = Entry {
             map: location.label(map),
             bytes: batch.len().try_into().map_err(|_| Closed)?,
             checksum: crc32fast::hash(&batch),
         };
-        if location.append(entry, batch, lease)? {
+        if location.append(entry, batch)? {
             self.flusher.watch(location);
         }
         Ok(())
