@@ -28,6 +28,7 @@ pub const COPY_OVERHEAD_BYTES: usize = 160;
 const HELD_PER_FREE_BYTE: usize = 4;
 /// One part in this many is kept for privileged accounts.
 const RESERVE_DIVISOR: usize = 8;
+const MIN_RESERVE_BYTES: usize = 3 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LedgerUsage {
@@ -92,7 +93,7 @@ impl Ledger {
         self.open(false)
     }
 
-    /// Opens an account that may also use the reserve. It is for work that others wait on while
+    /// Opens the one account that may also use the reserve. It is for work that others wait on while
     /// they hold memory, such as storing replicas, and which could otherwise deadlock.
     pub fn privileged_account(&self) -> Account {
         self.open(true)
@@ -126,7 +127,12 @@ impl Ledger {
 
 impl State {
     fn admits(&self, account: &Account, bytes: usize) -> bool {
-        let reserve = if account.0.privileged { 0 } else { self.capacity / RESERVE_DIVISOR };
+        let reserve = (self.capacity / RESERVE_DIVISOR).max(MIN_RESERVE_BYTES);
+        // The reserve stays available even while others hold more than a capacity that has shrunk.
+        if account.0.privileged && account.held_bytes() + bytes <= reserve {
+            return true;
+        }
+        let reserve = if account.0.privileged { 0 } else { reserve };
         let free_after = (self.capacity - reserve).checked_sub(self.used + bytes);
         free_after
             .is_some_and(|free| account.held_bytes() <= free.saturating_mul(HELD_PER_FREE_BYTE))
@@ -190,7 +196,7 @@ struct Holder {
 }
 
 impl Account {
-    /// Waits for room. `bytes` should be well under [`MIN_CAPACITY_BYTES`]. Safe to cancel.
+    /// Waits for room. `bytes` should be at most 4 MB, which every capacity can meet. Safe to cancel.
     pub async fn reserve(&self, bytes: usize) -> Lease {
         let ledger = &self.0.ledger;
         let mut granted = {

@@ -51,13 +51,21 @@ fn the_reserve_is_left_however_many_accounts_want_more() {
     assert_eq!(ledger.usage().used_bytes, 56 * MB);
     let ordinary = ledger.account();
     let _blocked = waiting(&ordinary, MB);
-    assert_eq!(take_all(&ledger.privileged_account()).len(), 6);
+    assert_eq!(take_all(&ledger.privileged_account()).len(), 8);
+}
+
+#[test]
+fn the_reserve_is_there_when_others_hold_more_than_a_shrunken_capacity() {
+    let ledger = Ledger::new(64 * MB);
+    let _leases = take_all(&ledger.account());
+    ledger.set_capacity(8 * MB);
+    assert_eq!(take_all(&ledger.privileged_account()).len(), 3);
 }
 
 #[test]
 fn small_reservations_do_not_starve_a_large_one() {
     let ledger = Ledger::new(8 * MB);
-    let mut leases: Vec<_> = (0..7).flat_map(|_| try_reserve(&ledger.account(), MB)).collect();
+    let mut leases: Vec<_> = (0..5).flat_map(|_| try_reserve(&ledger.account(), MB)).collect();
     let (large, small) = (ledger.account(), ledger.account());
     let mut large = waiting(&large, 2 * MB);
     leases.pop();

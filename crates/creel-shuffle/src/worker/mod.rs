@@ -40,8 +40,6 @@ use split::SplitPolicy;
 use store::Store;
 
 const CONGESTION_INTERVAL: Duration = Duration::from_millis(100);
-/// The memory, outside the ledger, for long headers and requests on all connections together.
-const LONG_MESSAGE_BYTES: usize = 32 << 20;
 
 pub type WorkerListeners = Ports<TcpListener>;
 
@@ -75,7 +73,7 @@ struct Shared {
     split: SplitPolicy,
     stall_timeout: Duration,
     draining: AtomicBool,
-    long_messages: Arc<Semaphore>,
+
     descriptors: Arc<Semaphore>,
     max_connections: usize,
     busy_connections: usize,
@@ -125,7 +123,7 @@ impl ShuffleWorker {
             split: config.split,
             stall_timeout: config.stall_timeout,
             draining: AtomicBool::new(false),
-            long_messages: Arc::new(Semaphore::new(LONG_MESSAGE_BYTES)),
+
             descriptors: Arc::new(Semaphore::new(max_connections)),
             max_connections,
             busy_connections: config

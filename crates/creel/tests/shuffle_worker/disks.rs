@@ -12,7 +12,7 @@ use creel_wire::celeborn::control::Status;
 use creel_wire::celeborn::data::PushReply;
 use rustix::fs::{CWD, Mode, OFlags};
 
-use crate::{KB, MB, STORAGE, hard_splits, shuffle_file, text};
+use crate::{KB, MB, STORAGE, hard_splits, shuffle_file, stall, text};
 
 const QUICK_CHECKS: (&str, &str) = ("celeborn.worker.monitor.disk.check.interval", "200ms");
 
@@ -118,6 +118,21 @@ fn disks_at_their_capacity_split_pushes_and_return_when_a_shuffle_ends() {
     )]);
     (0..4).for_each(|id| master.register(&worker.shuffle("app", id)));
     fill_one_disk_then_all(&worker, [&disks[0], &disks[1]], |first| master.unregister(first));
+}
+
+#[test]
+fn a_disk_too_small_for_a_batch_is_full_and_an_abandoned_batch_takes_no_room() {
+    let disk = Scratch::new();
+    let worker = Worker::start(&[(STORAGE, &format!("{}:capacity=8m", text(&disk)))]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    let abandoned = stall(&shuffle, 0, 7 * MB, KB);
+    wait_until("it is being read", || worker.figure("/buffers/used_bytes") > 0);
+    drop(abandoned);
+    pusher.store(0, &batch(0, 0, 4 * MB));
+
+    assert_eq!(pusher.push(&[(0, batch(0, 1, 5 * MB))]), hard_splits([0]));
+    assert_eq!(shuffle.try_reserve(1..2).status(), Status::NoAvailableWorkingDir);
 }
 
 #[test]

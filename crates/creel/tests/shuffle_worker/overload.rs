@@ -158,7 +158,7 @@ fn a_sender_that_stalls_is_cut_off_and_an_idle_one_is_not() {
 #[test]
 fn congestion_ends_when_the_buffers_drain_however_much_is_pooled() {
     let storage = Scratch::new();
-    let worker = with_disk_rate(&storage, "8m", &[("creel.shuffle.memory", "8m")]);
+    let worker = with_disk_rate(&storage, "8m", &[("creel.shuffle.memory", "24m")]);
     let (heavy, light) = (worker.shuffle("heavy", 0), worker.shuffle("light", 0));
     let (mut pusher, batch) = (heavy.reserve(0..2).pusher(), batch(0, 0, BATCH));
     let congested = Ok(PushReply::Congested(Mode::Primary));

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread;
 
-use creel_testkit::shuffle::{Worker, batch, split_batches};
+use creel_testkit::shuffle::{Connection, Worker, batch, split_batches};
 use creel_testkit::{Scratch, Signal, wait_until};
-use creel_wire::celeborn::control::Status;
+use creel_wire::celeborn::control::{Numbered, Status, WORKER_ENDPOINT, encode_call};
 
 use crate::{KB, MB, STORAGE, hard_splits, text};
 
@@ -167,6 +167,26 @@ fn a_planned_restart_waits_for_a_frame_that_has_begun() {
     pusher.wait_for_fewer_than(1);
     shuffle.commit(0..1);
     assert!(shuffle.read(0) == batches);
+}
+
+#[test]
+fn a_stop_waits_for_a_commit_that_outlasts_its_connection() {
+    let storage = Scratch::new();
+    let disk = format!("{}:maxwriterate=1m", text(&storage));
+    let mut worker =
+        Worker::start(&[(STORAGE, &disk), ("celeborn.worker.flusher.buffer.size", "1g")]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    (0..14).for_each(|number| pusher.store(0, &batch(0, number, MB)));
+    let mut control = Connection::to(worker.address.rpc_port);
+    control
+        .send_request(encode_call(WORKER_ENDPOINT, &shuffle.commit_request(0..1).to_body()))
+        .unwrap();
+    wait_until("the commit has begun", || worker.figure("/disks/0/open_partitions") == 0);
+
+    worker.creel.restart(Signal::TERM);
+    shuffle.commit(0..1);
+    assert_eq!(shuffle.read(0).len(), 14);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::credit_streams::CreditStreams;
 use super::inbox::{Inbox, invalid};
 use super::outbox::{Reply, Responder, send_replies};
-use super::{PortKind, fetch, push, regions};
+use super::{Listening, PortKind, fetch, push, regions};
 use crate::control::Gate;
 use crate::worker::Shared;
 
@@ -63,14 +63,13 @@ struct Requests<'a> {
     credit_streams: CreditStreams,
 }
 
-/// Serves until the peer leaves, or until `stop`: then it answers what it has begun, and returns the session.
-pub async fn serve(
-    shared: &Arc<Shared>,
-    kind: PortKind,
+/// Serves until the peer leaves, or the port stops: then it answers what it has begun, and returns the session.
+pub(super) async fn serve(
+    port: &Listening,
     stream: &Arc<TcpStream>,
     session: Session,
-    stop: &CancellationToken,
 ) -> io::Result<Option<Session>> {
+    let (shared, kind, stop) = (&port.shared, port.kind, &port.stop);
     // Celeborn's workers do not authenticate to each other.
     let authenticator = shared.authenticator.as_ref().filter(|_| kind != PortKind::Replicate);
     let gate = authenticator.map(|authenticator| {
@@ -82,7 +81,7 @@ pub async fn serve(
         stream.clone(),
         session.unread,
         shared.stall_timeout,
-        shared.long_messages.clone(),
+        port.long_messages.clone(),
     );
     let requests = Requests {
         shared,

@@ -19,6 +19,9 @@ use super::streams::Selection;
 use crate::worker::Shared;
 use crate::worker::store::{Location, Payload, Slot};
 
+/// Keeps the reply to a request for many files in proportion to the request.
+const MAX_EXPLAINED_FAILURES: usize = 100;
+
 struct Reader {
     shared: Arc<Shared>,
     access: Access,
@@ -102,9 +105,13 @@ impl Reader {
     }
 
     async fn open_many(&self, request: OpenStreams) -> Result<Bytes, String> {
-        let mut opened = OpenedStreams::default();
+        let (mut opened, mut failures) = (OpenedStreams::default(), 0);
         for open in request.into_each().map_err(|error| error.to_string())? {
-            opened.streams.push(self.open(open).await.into());
+            let result = self.open(open).await.map_err(|error| {
+                failures += 1;
+                if failures <= MAX_EXPLAINED_FAILURES { error } else { String::new() }
+            });
+            opened.streams.push(result.into());
         }
         Ok(opened.to_bytes())
     }

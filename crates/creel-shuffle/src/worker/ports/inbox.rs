@@ -16,7 +16,7 @@ pub struct Inbox {
     stream: Arc<TcpStream>,
     ahead: Vec<u8>,
     stall_timeout: Duration,
-    /// Bounds, over all connections, the headers and requests that do not fit in `ahead`.
+    /// Bounds, over all of a port's connections, the headers and requests that do not fit in `ahead`.
     long_messages: Arc<Semaphore>,
 }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -31,6 +31,9 @@ use super::Shared;
 
 /// How long a planned restart waits for frames and replies in progress.
 const PARKING_TIMEOUT: Duration = Duration::from_secs(20);
+/// Memory outside the ledger for long headers and requests. Each port has its own, or waiting
+/// pushes could keep out the second copies that they wait for.
+const LONG_MESSAGE_BYTES: usize = 16 << 20;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +50,7 @@ pub struct Port(Arc<Listening>);
 struct Listening {
     shared: Arc<Shared>,
     kind: PortKind,
+    long_messages: Arc<Semaphore>,
     tasks: TaskTracker,
     stop: CancellationToken,
     cut: CancellationToken,
@@ -66,6 +70,7 @@ impl Port {
         let port = Arc::new(Listening {
             shared,
             kind,
+            long_messages: Arc::new(Semaphore::new(LONG_MESSAGE_BYTES)),
             tasks: TaskTracker::new(),
             stop: cut.child_token(),
             cut,
@@ -145,16 +150,8 @@ impl Listening {
         let (port, stream) = (self.clone(), Arc::new(stream));
         self.tasks.spawn(async move {
             let _descriptor = descriptor;
-            let served = port
-                .cut
-                .run_until_cancelled(connection::serve(
-                    &port.shared,
-                    port.kind,
-                    &stream,
-                    session,
-                    &port.stop,
-                ))
-                .await;
+            let served =
+                port.cut.run_until_cancelled(connection::serve(&port, &stream, session)).await;
             match served {
                 Some(Ok(Some(session))) => {
                     let stream = Arc::into_inner(stream).and_then(|stream| stream.into_std().ok());

@@ -75,8 +75,13 @@ impl Store {
     /// Puts all that is in memory on disk, and lets go of the disks. No push may arrive any more.
     pub async fn park(&self) {
         self.flusher.finish_evictions().await;
+        // A commit may outlast its connection. It must end first, and nothing may be recorded after.
+        let (shuffles, mut guards) = (self.shuffles(), Vec::new());
+        for shuffle in &shuffles {
+            guards.push((shuffle.changing.lock().await, shuffle.committing.lock().await));
+        }
         let locations: Vec<_> =
-            self.shuffles().iter().flat_map(|shuffle| shuffle.all_locations()).collect();
+            shuffles.iter().flat_map(|shuffle| shuffle.all_locations()).collect();
         persist(
             locations
                 .iter()

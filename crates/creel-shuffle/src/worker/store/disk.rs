@@ -23,6 +23,7 @@ use crate::worker::config::{DiskConfig, StoreConfig};
 const WORKING_FOLDER: &str = "creel-shuffle";
 const READ_THREADS: usize = 4;
 const DEFAULT_RESERVE: ByteSize = ByteSize::gb(5);
+const REFUSAL_MEMORY: Duration = Duration::from_secs(60);
 /// Memory is given back after each write of this much.
 pub const WRITE_BYTES: usize = 1 << 20;
 /// Linux's `IOV_MAX`.
@@ -65,6 +66,8 @@ pub struct Disk {
     pub stored_bytes: AtomicU64,
     pub unwritten_bytes: AtomicU64,
     room_bytes: AtomicI64,
+    /// The last batch that did not fit.
+    refused: Mutex<Option<(i64, Instant)>>,
     total_bytes: AtomicU64,
     free_bytes: AtomicU64,
     writes_stalled: AtomicBool,
@@ -105,6 +108,7 @@ impl Disk {
             stored_bytes: AtomicU64::new(0),
             unwritten_bytes: AtomicU64::new(0),
             room_bytes: AtomicI64::new(0),
+            refused: Mutex::default(),
             total_bytes: AtomicU64::new(0),
             free_bytes: AtomicU64::new(0),
             writes_stalled: AtomicBool::new(false),
@@ -159,8 +163,12 @@ impl Disk {
     /// Whether an open location may grow by `bytes`. A probe that is merely late does not
     /// count, since a busy disk makes it so while writes go on.
     pub fn accepts(&self, bytes: usize) -> bool {
-        self.room_bytes.load(Relaxed) >= (bytes as u64).cast_signed()
-            && !self.writes_stalled.load(Relaxed)
+        let wanted = (bytes as u64).cast_signed();
+        if self.room_bytes.load(Relaxed) < wanted {
+            *self.refused.lock() = Some((wanted, Instant::now()));
+            return false;
+        }
+        !self.writes_stalled.load(Relaxed)
             && matches!(
                 self.probes.0.condition(self.probes.1),
                 Condition::Healthy | Condition::Hung
@@ -199,11 +207,17 @@ impl Disk {
             (probed.condition, probed.reason)
         } else if let Err(reason) = &*self.claim.lock() {
             (Condition::Broken, reason.clone())
-        } else if self.room_bytes.load(Relaxed) < (WRITE_BYTES as u64).cast_signed() {
+        } else if self.room_bytes.load(Relaxed) < self.needed_room() {
             (Condition::Full, "it has reached its capacity or its reserve of free space".into())
         } else {
             (Condition::Healthy, String::new())
         }
+    }
+
+    /// A disk that refuses batches must count as full, or their client would be sent back to it for ever.
+    fn needed_room(&self) -> i64 {
+        let refused = self.refused.lock().filter(|(_, when)| when.elapsed() < REFUSAL_MEMORY);
+        refused.map_or(0, |(bytes, _)| bytes).max((WRITE_BYTES as u64).cast_signed())
     }
 
     /// Looks at the disk's health and announces a change. It touches no disk itself.

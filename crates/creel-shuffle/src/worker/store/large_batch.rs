@@ -23,7 +23,6 @@ pub struct LargeBatch {
 
 impl LargeBatch {
     pub fn begin(location: Arc<Location>, map: u32, bytes: usize) -> Self {
-        location.folder.take_room(bytes as u64);
         let offset = location.folder.extend_pack((bytes + ENTRY_BYTES) as u64);
         Self {
             map: location.label(map),
@@ -38,6 +37,7 @@ impl LargeBatch {
     pub fn push(&mut self, piece: Bytes) {
         self.checksum.update(&piece);
         let bytes = piece.len() as u64;
+        self.location.folder.take_room(bytes);
         self.write(piece);
         self.received_bytes += bytes;
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::flink::Credit;
-use super::{ChunkSlice, FrameError, RpcBody};
+use super::{ChunkSlice, FrameError, RpcBody, ShuffleKey};
 
 const OPEN: i32 = 51;
 const OPENED: i32 = 52;
@@ -14,6 +14,7 @@ const OPEN_MANY: i32 = 80;
 const OPENED_MANY: i32 = 81;
 
 const OPEN_STREAM_FAILED: i32 = 51;
+const MAX_FILES_PER_REQUEST: usize = 100_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum FetchRequest {
@@ -94,13 +95,18 @@ pub struct OpenStreams {
 }
 
 impl OpenStreams {
-    pub fn into_each(self) -> Result<Vec<OpenStream>, FrameError> {
+    /// Checks the request first, since a short one can stand for very many long ones.
+    pub fn into_each(self) -> Result<impl Iterator<Item = OpenStream>, FrameError> {
+        self.shuffle_key.parse::<ShuffleKey>()?;
+        if self.file_names.len() > MAX_FILES_PER_REQUEST {
+            return Err(FrameError::Malformed("a request opens more than 100,000 files"));
+        }
         if self.start_maps.len() != self.file_names.len()
             || self.end_maps.len() != self.file_names.len()
         {
             return Err(FrameError::Malformed("each file to open needs one range of maps"));
         }
-        let open = |(index, file_name): (usize, String)| OpenStream {
+        let open = move |(index, file_name): (usize, String)| OpenStream {
             shuffle_key: self.shuffle_key.clone(),
             file_name,
             start_map: self.start_maps[index],
@@ -108,7 +114,7 @@ impl OpenStreams {
             initial_credit: 0,
             read_locally: self.read_locally.get(index) == Some(&true),
         };
-        Ok(self.file_names.into_iter().enumerate().map(open).collect())
+        Ok(self.file_names.into_iter().enumerate().map(open))
     }
 }
 

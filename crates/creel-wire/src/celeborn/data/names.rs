@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 /// Leaves room for a shuffle's number within a file name's 255 bytes.
 const MAX_APPLICATION_BYTES: usize = 200;
+const MAX_NUMBER_DIGITS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{name:?} is not {expected}")]
@@ -59,6 +60,7 @@ impl FromStr for ShuffleKey {
     fn from_str(text: &str) -> Result<Self, NameError> {
         let (application, shuffle) = text
             .rsplit_once('-')
+            .filter(|(_, shuffle)| shuffle.len() <= MAX_NUMBER_DIGITS)
             .and_then(|(application, shuffle)| Some((application, shuffle.parse().ok()?)))
             .ok_or_else(|| NameError::new(text, "a shuffle key"))?;
         Self::new(application, shuffle)

@@ -1,7 +1,7 @@
 use bytes::{Bytes, BytesMut};
 use proptest::prelude::*;
 
-use super::fetch::{FetchRequest, OpenStream};
+use super::fetch::{FetchRequest, OpenStream, OpenStreams};
 use super::*;
 
 fn push(sizes: &[usize], merged: bool) -> Frame {
@@ -129,6 +129,30 @@ fn some_map_ranges_mean_the_whole_file() {
         [None, None, None, None]
     );
     assert_eq!([maps(2, 5), maps(2, 2)], [Some(2..5), Some(2..2)]);
+}
+
+#[test]
+fn a_short_request_cannot_stand_for_a_huge_one() {
+    let opens = |key: String, files: usize| {
+        let (file_names, maps) = (vec![String::new(); files], vec![0; files]);
+        let request = OpenStreams {
+            shuffle_key: key,
+            file_names,
+            start_maps: maps.clone(),
+            end_maps: maps,
+            ..OpenStreams::default()
+        };
+        request.into_each().map(Iterator::count).ok()
+    };
+    assert_eq!(opens("a-1".into(), 2), Some(2));
+    assert_eq!(
+        [
+            opens("a-1".into(), 100_001),
+            opens("a".repeat(300) + "-1", 2),
+            opens(format!("a-{:0>300}", 1), 2)
+        ],
+        [None; 3]
+    );
 }
 
 proptest! {
