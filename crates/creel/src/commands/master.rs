@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use creel_model::Settings;
 use creel_model::settings::keys::daemon::{MASTER_WEB_HOST, MASTER_WEB_PORT};
 use creel_model::settings::keys::master::{INTERNAL_PORT, PORT};
@@ -49,6 +49,7 @@ async fn run(settings: &Settings, dir: &StateDir, history: &History) -> Result<E
     let config = MasterConfig::from_settings(settings)?;
     let state = dir.path.join(STATE);
 
+    std::fs::create_dir_all(&state).with_context(|| format!("cannot make {}", state.display()))?;
     let mut listeners = Listeners::open(&state)?;
     let mut bind = |key, port| listeners.bind(key, (config.host.clone(), port));
     let public = bind(PORT.key(), config.port)?;

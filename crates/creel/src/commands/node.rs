@@ -85,7 +85,7 @@ async fn run(plan: Plan, dir: &StateDir, sources: Sources, history: &History) ->
         Ending::Signalled(how) => node.stop(how).await,
         Ending::Decommissioned => node.stop(Stop::Leave).await,
         Ending::Dismissed(reason) => {
-            node.stop(Stop::Pause).await;
+            node.stop(Stop::Leave).await;
             bail!("the ResourceManager told this node to shut down: {reason}");
         }
         Ending::HelperLost => {

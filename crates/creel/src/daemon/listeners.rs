@@ -25,8 +25,6 @@ pub struct Listeners {
 
 impl Listeners {
     pub fn open(state_dir: &Path) -> Result<Self> {
-        fs::create_dir_all(state_dir)
-            .with_context(|| format!("cannot make {}", state_dir.display()))?;
         let path = state_dir.join("ports");
         let chosen = match fs::read(&path).map(|bytes| FORMAT.open_json(&bytes)) {
             Ok(Ok(chosen)) => chosen,
@@ -49,9 +47,14 @@ impl Listeners {
         self.inherited.extend(listeners);
     }
 
+    /// The earlier choice that a `port` of 0 stands for.
+    pub fn remembered(&self, key: &str, port: u16) -> Option<u16> {
+        self.chosen.get(key).copied().filter(|_| port == 0)
+    }
+
     /// Listens where `key` says. The socket does not block.
     pub fn bind(&mut self, key: &str, (host, port): (String, u16)) -> Result<TcpListener> {
-        let remembered = self.chosen.get(key).copied().filter(|_| port == 0);
+        let remembered = self.remembered(key, port);
         let wanted = remembered.unwrap_or(port);
         if let Some(inherited) = self.take_inherited(&host, wanted) {
             return Ok(inherited);

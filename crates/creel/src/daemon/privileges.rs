@@ -1,8 +1,10 @@
 //! Giving up root, so that no network parser has it.
 
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use creel_containers::ContainersConfig;
 use creel_linux::user::User;
 use creel_model::Settings;
@@ -36,7 +38,34 @@ pub fn assume(account: Option<&User>, dir: &Path) -> Result<()> {
         }
         return Ok(());
     };
+    if dir.metadata()?.uid() != user.uid
+        && let Some(entry) = dir.read_dir()?.flatten().find(|entry| !is_creels(&entry.file_name()))
+    {
+        let (entry, name) = (entry.path(), &user.name);
+        bail!(
+            "{} is not creel's, so its folder is not given to {name}; choose another --dir",
+            entry.display()
+        );
+    }
     std::os::unix::fs::chown(dir, Some(user.uid), Some(user.gid))
         .with_context(|| format!("cannot give {} to {}", dir.display(), user.name))?;
     user.assume().with_context(|| format!("cannot become {}", user.name))
+}
+
+/// Whether a state folder may hold this. A `--dir` of `/tmp` by mistake must not change its owner.
+fn is_creels(name: &OsStr) -> bool {
+    const STEMS: [&str; 11] = [
+        "conf",
+        "containers",
+        "handover",
+        "history",
+        "logs",
+        "lost+found",
+        "master",
+        "node",
+        "ports",
+        "shuffle",
+        "yarn",
+    ];
+    STEMS.iter().any(|stem| name.as_encoded_bytes().starts_with(stem.as_bytes()))
 }

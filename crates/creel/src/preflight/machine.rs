@@ -16,6 +16,7 @@ use rustix::fs::Access;
 use serde::Serialize;
 
 use crate::daemon::admin::{self, Request};
+use crate::daemon::listeners::Listeners;
 use crate::daemon::status::Status;
 use crate::daemon::{Roles, listeners, own_user_name, privileges};
 
@@ -39,6 +40,7 @@ struct Inspection<'a> {
     settings: &'a Settings,
     /// A node that is running in this folder holds its own ports.
     is_running: bool,
+    chosen: Option<Listeners>,
     findings: Vec<Finding>,
 }
 
@@ -49,7 +51,11 @@ pub fn inspect(settings: &Settings, dir: &Path, roles: Roles, launch: bool) -> V
     let settings = &settings;
     let is_running =
         admin::ask::<Status>(dir, &Request::Status).is_ok_and(|it| !it.nodes.is_empty());
-    let mut inspection = Inspection { settings, is_running, findings: Vec::new() };
+    let mut inspection = Inspection { settings, is_running, chosen: None, findings: Vec::new() };
+    match Listeners::open(dir) {
+        Ok(chosen) => inspection.chosen = Some(chosen),
+        Err(error) => inspection.note("folder", Err(error)),
+    }
     let name = account.map(|account| account.map_or_else(own_user_name, |user| user.name));
     inspection.note("user", name.map(|name| format!("the daemon runs as {name}")));
     inspection.folder(dir, "--dir", Outcome::Error);
@@ -199,6 +205,7 @@ impl Inspection<'_> {
     }
 
     fn port(&mut self, key: &str, host: &str, port: u16) {
+        let port = self.chosen.as_ref().and_then(|it| it.remembered(key, port)).unwrap_or(port);
         let result = match listeners::listen(host, port) {
             Ok(_) if port == 0 => Ok(format!("{host} has a free port for {key}")),
             Ok(_) => Ok(format!("{host}:{port} is free")),

@@ -82,7 +82,7 @@ impl Sources {
     fn read(&self, files: Vec<PathBuf>, state_dir: &Path) -> Result<Settings> {
         let mut settings = Settings::default();
         let mut environment = own_environment();
-        let mut finals = BTreeSet::new();
+        let (mut finals, mut author) = (BTreeSet::new(), None);
         if let Some(folder) = self.conf.iter().rfind(|path| path.is_dir()) {
             let folder = path::absolute(folder)?.display().to_string();
             environment.insert("HADOOP_CONF_DIR".into(), folder);
@@ -91,7 +91,7 @@ impl Sources {
             let extension = file.extension().map(OsStr::to_ascii_lowercase);
             let assignments = match extension.as_ref().and_then(|extension| extension.to_str()) {
                 Some("sh") => {
-                    environment = shell::source(&file, &environment)?;
+                    environment = shell::source(&file, &environment, &mut author)?;
                     continue;
                 }
                 Some("xml") => hadoop_xml::read(&file)?,

@@ -20,18 +20,26 @@ command -p env -0
 "#;
 
 /// The environment after `file` has run in `environment`.
+///
+/// Whoever may edit a file must not become root through it, nor through the variables that it
+/// leaves to a later file. So under root it runs as its owner, or as the last `author` before it.
 pub(super) fn source(
     file: &Path,
     environment: &BTreeMap<String, String>,
+    author: &mut Option<(u32, u32)>,
 ) -> Result<BTreeMap<String, String>> {
     let text = super::text::read(file)?;
     let (input, mut feed) = std::io::pipe()?;
     let mut bash = Command::new("bash");
     bash.arg("-c").arg(SCRIPT).arg(file).env_clear().envs(environment).stdin(input);
     if rustix::process::geteuid().is_root() {
-        // Whoever may edit the file must not become root through it.
         let owner = file.metadata()?;
-        bash.uid(owner.uid()).gid(owner.gid());
+        if owner.uid() != 0 {
+            *author = Some((owner.uid(), owner.gid()));
+        }
+        if let Some((uid, gid)) = *author {
+            bash.uid(uid).gid(gid);
+        }
     }
     let cannot_run = || format!("cannot run bash to read {}", file.display());
     let child =

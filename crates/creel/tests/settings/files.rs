@@ -71,3 +71,14 @@ fn a_folder_that_does_not_exist_is_not_taken_for_an_empty_one() {
     assert!(!checked.0.status.success());
     assert!(checked.error().contains("typo: No such file"), "{}", checked.error());
 }
+
+#[test]
+fn under_root_an_env_file_and_those_after_it_run_as_its_owner() {
+    creel_testkit::needs_root!();
+    let conf = Scratch::new();
+    std::os::unix::fs::chown(conf.write("hadoop-env.sh", "FIRST=$EUID"), Some(65534), None)
+        .unwrap();
+    conf.write("yarn-env.sh", "SECOND=$EUID");
+    let checked = check(&conf, &["-Da=${env.FIRST} ${env.SECOND}"]);
+    assert_eq!(checked.setting("a")["value"], "65534 65534");
+}

@@ -102,3 +102,24 @@ fn a_trial_launch_finds_a_missing_java_home() {
     let checked = check(&conf, &["--launch"]);
     assert_ne!(found(&checked, "launch", "ok"), "", "{}", checked.report());
 }
+
+#[test]
+fn a_port_that_was_chosen_earlier_is_checked_too() {
+    let conf = node_conf();
+    let mut node = Creel::node(&conf).start();
+    let address = node.status()["nodes"][0]["id"].as_str().unwrap().to_owned();
+    node.stop(creel_testkit::Signal::INT);
+    let _taken = TcpListener::bind(&address).unwrap();
+    let check = node.command(["check", "--conf", conf.to_str().unwrap()]);
+    creel_testkit::Run::run(&check).failure().mentions(&format!("{address} is in use"));
+}
+
+#[test]
+fn root_does_not_give_away_a_folder_that_holds_other_things() {
+    creel_testkit::needs_root!();
+    let (conf, dir) = (Scratch::new(), Scratch::new());
+    dir.write("thesis.tex", "");
+    let mut master = creel_testkit::creel::command(["master", "-Dcreel.user=daemon", "--conf"]);
+    master.arg(&*conf).arg("-Dceleborn.master.host=127.0.0.1").arg("--dir").arg(&*dir);
+    creel_testkit::Run::run(&master).failure().mentions("thesis.tex is not creel's");
+}

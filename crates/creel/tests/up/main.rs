@@ -44,6 +44,8 @@ fn a_command_gets_the_cluster_and_gives_its_exit_code() {
         assert_eq!(status[field], sum, "{field}");
         assert_eq!(status["nodes"][1][field], sum / 2, "{field}");
     }
+    let limit = status["nodes"][0]["enforcement"]["node_memory_limit_bytes"].as_u64().unwrap();
+    assert!(2 * limit < creel_linux::machine::usable_memory_bytes().unwrap());
     assert!(status["http"].as_str().unwrap().starts_with("http://127.0.0.1:"));
     creel::command(["status", "--dir"]).arg(&dir).run().failure().mentions("no creel is running");
 }
@@ -155,4 +157,13 @@ fn systemd_hears_when_the_daemon_is_ready() {
     let mut message = [0; 64];
     let length = systemd.recv(&mut message).unwrap();
     assert_eq!(&message[..length], b"READY=1\n");
+}
+
+#[test]
+fn under_nohup_a_hangup_reaches_neither_the_cluster_nor_its_command() {
+    let dir = Scratch::new();
+    let up = up(&dir, &[], r#"kill -HUP $PPID $$; "$CREEL" status"#);
+    let mut nohup = Command::new("nohup");
+    nohup.arg(up.get_program()).args(up.get_args()).env("CREEL", creel::binary());
+    nohup.run().success().mentions("NODE");
 }

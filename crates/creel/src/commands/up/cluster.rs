@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use creel_linux::{files, machine};
 use creel_model::settings::Source;
+use creel_model::settings::keys::enforcement::NODE_MEMORY_LIMIT;
 use creel_model::{ByteSize, Events, Settings};
 use creel_shuffle::master::{Master, MasterConfig};
 use creel_shuffle::node_local::{Engine, NodeLocal, NodeLocalConfig};
@@ -153,7 +154,12 @@ async fn start_node(
     std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let mut settings = shared.clone();
 
-    let memory = ByteSize(machine::usable_memory_bytes()? / 4 * 3 / u64::from(nodes));
+    let share = machine::usable_memory_bytes()? / u64::from(nodes);
+    if nodes > 1 && !settings.is_set(&NODE_MEMORY_LIMIT) {
+        // Each node alone would take the whole machine for its limit.
+        settings.set(NODE_MEMORY_LIMIT.key(), share / 10 * 9, Source::Derived);
+    }
+    let memory = ByteSize(share / 4 * 3);
     let vcores = machine::cpus() / u32::from(nodes);
     for (key, default) in [
         ("yarn.nodemanager.resource.memory-mb", memory.max(MIN_NODE_MEMORY).as_mb().to_string()),

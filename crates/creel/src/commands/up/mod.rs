@@ -92,7 +92,7 @@ async fn run(
     dir: &StateDir,
     history: &History,
 ) -> Result<ExitCode> {
-    let mut signals = Signals::catch()?;
+    let mut signals = Signals::catch_unless_nohup()?;
     let mut admin = admin::Server::listen(dir)?;
     let layout = Layout::of(&dir.path);
     let cluster = Cluster::start(settings, &layout, args.nodes, history).await?;
