@@ -1,4 +1,6 @@
 //! Celeborn's protocols.
 
+#[cfg(test)]
+mod captured;
 pub mod control;
 pub mod data;

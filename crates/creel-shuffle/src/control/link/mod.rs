@@ -103,11 +103,6 @@ impl WorkerLink {
         let _ = self.contact.clone().wait_for(|contact| contact.reported.is_some()).await;
     }
 
-    /// Takes no new data, and serves on until the last shuffle ends or the deadline passes.
-    pub fn decommission(&self) {
-        self.order(WorkerEvent::Decommission);
-    }
-
     /// Takes no new data and serves what it holds, or takes new data again.
     pub fn set_draining(&self, draining: bool) {
         self.order(if draining {
@@ -122,7 +117,7 @@ impl WorkerLink {
         self.lifecycle.borrow().state() != WorkerState::Normal
     }
 
-    /// Waits until a decommission, or a master's order to stop, has run its course.
+    /// Waits until a master's order to decommission or to stop has run its course.
     pub async fn finished(&self) {
         let _ = self
             .lifecycle
@@ -146,7 +141,7 @@ impl WorkerLink {
         self.server.park().await
     }
 
-    fn order(&self, event: WorkerEvent) {
+    pub(super) fn order(&self, event: WorkerEvent) {
         self.lifecycle.send_if_modified(|lifecycle| {
             lifecycle.handle_event(event, "its operator asked", std::time::Instant::now())
         });

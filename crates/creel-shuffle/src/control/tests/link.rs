@@ -1,3 +1,6 @@
+use creel_wire::celeborn::data::{Frame, Header};
+use tokio::io::AsyncWriteExt;
+
 use super::*;
 
 async fn start_shuffle(stage: &Stage, application: &str) {
@@ -50,6 +53,31 @@ async fn a_worker_passes_over_a_dead_master() {
     assert_eq!(master.status().workers[0].rack, "/east");
 }
 
+/// The follower repeats a Java master's own bytes, with the leader's port put in.
+#[tokio::test]
+async fn a_worker_follows_a_redirect_to_a_leader_that_it_was_not_told_of() {
+    const REDIRECT: &[u8] =
+        include_bytes!("../../../../creel-wire/src/celeborn/captured/redirect.bin");
+    let mut stage = Stage::new(&[]);
+    let follower = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    stage.settings =
+        stage.settings.with("celeborn.master.endpoints", follower.local_addr().unwrap());
+    let mut body =
+        Frame::decode(&mut REDIRECT.into(), REDIRECT.len()).unwrap().unwrap().body.to_vec();
+    let port_at = body.windows(5).rposition(|bytes| bytes == b"31563").unwrap();
+    body[port_at..port_at + 5]
+        .copy_from_slice(format!("{:05}", address_of(&stage.master_listener).port()).as_bytes());
+
+    let (master, link) = (stage.master(), stage.link(Vec::new()));
+    let (mut connection, _) = follower.accept().await.unwrap();
+    connection
+        .write_all(&Frame::new(Header::RpcResponse { request_id: 1 }, body).to_bytes())
+        .await
+        .unwrap();
+    until("the leader answers", || link.status().master == Some(master.address().to_string()))
+        .await;
+}
+
 #[tokio::test]
 async fn a_failed_disk_is_reported_without_waiting_for_the_next_heartbeat() {
     let stage = Stage::new(&[
@@ -66,7 +94,7 @@ async fn a_decommissioned_worker_serves_until_its_last_shuffle_ends() {
     let stage = Stage::new(&[]);
     let (master, link) = stage.running().await;
     start_shuffle(&stage, "app").await;
-    link.decommission();
+    link.order(WorkerEvent::Decommission);
     until("the worker drains", || *stage.notes.draining.lock()).await;
     until("the master knows", || master.status().workers[0].excluded.is_some()).await;
     assert_eq!(
@@ -85,7 +113,7 @@ async fn a_decommission_meets_its_deadline_with_no_master_to_be_had() {
     let stage = Stage::new(&[("celeborn.worker.decommission.forceExitTimeout", "10ms")]);
     let link = stage.link(Vec::new());
     stage.call_worker().await.ask(&reservation("app")).await.unwrap();
-    link.decommission();
+    link.order(WorkerEvent::Decommission);
     link.finished().await;
     assert_eq!(stage.shuffles(), ["app-0"]);
 }
