@@ -3,6 +3,7 @@
 mod auth;
 mod cluster;
 mod envelope;
+mod fields;
 mod location;
 mod master;
 mod status;
@@ -29,6 +30,9 @@ pub trait Numbered: prost::Message + Default {
     fn from_body(body: RpcBody) -> Result<Self, ControlError> {
         if body.message_type != Self::TYPE {
             return Err(ControlError::WrongType { expected: Self::TYPE, found: body.message_type });
+        }
+        if fields::has_too_many(&body.payload) {
+            return Err(ControlError::TooManyFields);
         }
         Self::decode(body.payload)
             .map_err(|source| ControlError::Payload { message_type: Self::TYPE, source })
@@ -65,6 +69,8 @@ pub enum ControlError {
     WrongType { expected: i32, found: i32 },
     #[error("cannot read a message of type {message_type}: {source}")]
     Payload { message_type: i32, source: prost::DecodeError },
+    #[error("a control message may have {} fields", fields::MAX_FIELDS)]
+    TooManyFields,
     #[error("`{0}` is not a worker's address, which has a host and four ports")]
     WorkerAddress(String),
     #[error("entry {0} of a packed list of partition locations is incomplete or invalid")]

@@ -1,4 +1,4 @@
-/// The numbers of Celeborn's `StatusCode` that a server sends. Java throws on a number it does not know.
+/// The numbers of Celeborn's `StatusCode` that a control port sends. Java throws on a number it does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 #[repr(i32)]
 pub enum Status {
@@ -7,14 +7,7 @@ pub enum Status {
     ShuffleUnregistered = 4,
     ReserveSlotsFailed = 5,
     SlotNotAvailable = 6,
-    MapEnded = 15,
-    HardSplit = 21,
-    SoftSplit = 22,
     WorkerShutdown = 25,
     NoAvailableWorkingDir = 26,
     WorkerExcluded = 27,
-    CommitFileException = 29,
-    PrimaryCongested = 30,
-    ReplicaCongested = 31,
-    OpenStreamFailed = 51,
 }
