@@ -22,13 +22,38 @@ const SLACK_BYTES: usize = 1 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub(super) enum Change {
-    SecretSet { application: String, secret: String },
-    InterruptsAccepted { application: String },
-    ShufflesAdded { application: String, shuffles: Vec<i32> },
-    ShufflesRemoved { application: String, shuffles: Vec<i32> },
-    ApplicationEnded { application: String },
-    WorkerJoined { worker: String, rack: String, disks: Vec<StoredDisk> },
-    WorkerLeft { worker: String },
+    SecretSet {
+        application: String,
+        secret: String,
+    },
+    InterruptsAccepted {
+        application: String,
+    },
+    ShufflesAdded {
+        application: String,
+        shuffles: Vec<i32>,
+    },
+    ShufflesRemoved {
+        application: String,
+        shuffles: Vec<i32>,
+    },
+    ApplicationEnded {
+        application: String,
+    },
+    WorkerJoined {
+        worker: String,
+        rack: String,
+        disks: Vec<StoredDisk>,
+    },
+    WorkerLeft {
+        worker: String,
+    },
+    /// The journal was missing or damaged, so workers may hold shuffles that it does not name.
+    AmnesiaBegan,
+    WorkerSurveyed {
+        worker: String,
+    },
+    AmnesiaEnded,
 }
 
 /// Enough to place slots on a disk until its worker's next heartbeat.

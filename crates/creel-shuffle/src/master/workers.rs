@@ -10,6 +10,7 @@ use creel_wire::celeborn::control::{DiskInfo, DiskStatus, Usage, WorkerAddress};
 use super::journal::{Change, StoredDisk};
 
 pub(super) const MAX_WORKERS: usize = 50_000;
+pub(super) const MAX_DISKS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ExclusionRules {
@@ -94,7 +95,7 @@ impl Worker {
             });
             Disk { measured_at: unchanged.map_or(now, |old| old.measured_at), info }
         };
-        self.disks = reported.into_iter().map(disk).collect();
+        self.disks = reported.into_iter().take(MAX_DISKS).map(disk).collect();
     }
 
     fn own_exclusion(&self, rules: ExclusionRules) -> Option<Exclusion> {

@@ -11,7 +11,7 @@ use creel_wire::celeborn::data::ShuffleKey;
 
 use super::Cluster;
 use crate::master::journal::Change;
-use crate::master::workers::{self, MAX_WORKERS};
+use crate::master::workers::{self, MAX_DISKS, MAX_WORKERS};
 
 impl Cluster {
     /// Registering again clears every earlier mark against the worker.
@@ -27,6 +27,9 @@ impl Cluster {
         }
         if self.workers.len() >= MAX_WORKERS && !self.workers.contains_key(address) {
             return Err(format!("the master already has {MAX_WORKERS} workers"));
+        }
+        if disks.len() > MAX_DISKS {
+            return Err(format!("a worker may have {MAX_DISKS} disks, and not {}", disks.len()));
         }
         self.record(workers::joined(address, &rack, disks.iter()), now);
         self.events.emit(MasterEvent::WorkerJoined { worker: address.to_string(), rack });
@@ -88,9 +91,10 @@ impl Cluster {
         denied.then(|| format!("{host} matches {}", keys::DENIED_HOSTS.key()))
     }
 
-    fn is_first_word_since_amnesia(&mut self, address: &WorkerAddress) -> bool {
-        let amnesia = self.amnesia.as_mut().filter(|amnesia| amnesia.surveyed.len() < MAX_WORKERS);
-        amnesia.is_some_and(|amnesia| amnesia.surveyed.insert(address.clone()))
+    fn is_first_word_since_amnesia(&self, address: &WorkerAddress) -> bool {
+        self.amnesia.as_ref().is_some_and(|amnesia| {
+            amnesia.surveyed.len() < MAX_WORKERS && !amnesia.surveyed.contains(address)
+        })
     }
 
     /// Adopted shuffles end as all do: when unregistered, or when their application falls silent.
@@ -105,6 +109,7 @@ impl Cluster {
                 adopted += 1;
             }
         }
+        self.record(Change::WorkerSurveyed { worker: worker.to_string() }, now);
         if adopted > 0 {
             self.events.emit(MasterEvent::ShufflesAdopted {
                 worker: worker.to_string(),

@@ -4,6 +4,7 @@ mod from_applications;
 mod from_workers;
 
 use std::collections::{HashMap, HashSet};
+use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,7 @@ use super::{DiskSummary, MasterConfig, MasterStatus, WorkerSummary};
 const MAX_TICK_GAP: Duration = Duration::from_secs(10);
 
 /// For a while after a start without a complete journal, the master trusts what workers hold.
+/// This is itself journalled, or a second restart would end it before all of them were heard.
 struct Amnesia {
     until: Instant,
     /// The workers whose shuffles it has taken over.
@@ -55,11 +57,6 @@ impl Cluster {
         rng: Rng,
         now: Instant,
     ) -> Self {
-        let amnesia = || Amnesia {
-            until: now + config.application_timeout.max(config.worker_timeout),
-            surveyed: HashSet::new(),
-            departed: HashSet::new(),
-        };
         let mut cluster = Self {
             workers: Workers::new(),
             applications: Applications::default(),
@@ -67,7 +64,7 @@ impl Cluster {
             accounts: Accounts::default(),
             accounts_due: now,
             interrupted: HashMap::new(),
-            amnesia: (!recovered.complete).then(amnesia),
+            amnesia: None,
             unsaved: Vec::new(),
             last_tick: now,
             config,
@@ -75,6 +72,9 @@ impl Cluster {
             rng,
         };
         recovered.changes.iter().for_each(|change| cluster.apply(change, now));
+        if !recovered.complete {
+            cluster.apply(&Change::AmnesiaBegan, now);
+        }
         // The patterns may have changed since these workers registered.
         let barred: Vec<_> = cluster
             .workers
@@ -96,7 +96,14 @@ impl Cluster {
         let workers = self.workers.iter().map(|(address, worker)| {
             workers::joined(address, &worker.rack, worker.disks.iter().map(|disk| &disk.info))
         });
-        workers.chain(self.applications.snapshot()).collect()
+        let amnesia = self.amnesia.iter().flat_map(|amnesia| {
+            let surveyed = amnesia
+                .surveyed
+                .iter()
+                .map(|worker| Change::WorkerSurveyed { worker: worker.to_string() });
+            iter::once(Change::AmnesiaBegan).chain(surveyed)
+        });
+        workers.chain(self.applications.snapshot()).chain(amnesia).collect()
     }
 
     /// To be called about once a second.
@@ -109,7 +116,9 @@ impl Cluster {
                 .for_each(|application| application.last_heard = now);
         }
         self.last_tick = now;
-        self.amnesia.take_if(|amnesia| now >= amnesia.until);
+        if self.amnesia.as_ref().is_some_and(|amnesia| now >= amnesia.until) {
+            self.record(Change::AmnesiaEnded, now);
+        }
         self.expire_workers(now);
         self.expire_applications(now);
         self.announce_exclusions();
@@ -176,6 +185,17 @@ impl Cluster {
                     .map(|address| (Arc::new(address), Worker::new(rack.clone(), disks, now)));
                 self.workers.extend(joined);
             }
+            Change::AmnesiaBegan => {
+                let until = now + self.config.application_timeout.max(self.config.worker_timeout);
+                self.amnesia =
+                    Some(Amnesia { until, surveyed: HashSet::new(), departed: HashSet::new() });
+            }
+            Change::WorkerSurveyed { worker } => {
+                if let Some(amnesia) = &mut self.amnesia {
+                    amnesia.surveyed.extend(worker.parse());
+                }
+            }
+            Change::AmnesiaEnded => self.amnesia = None,
             Change::WorkerLeft { worker } => {
                 if let Ok(address) = worker.parse::<WorkerAddress>() {
                     self.workers.remove(&address);

@@ -77,3 +77,21 @@ fn a_master_without_its_journal_adopts_what_the_workers_hold() {
     scene.pass_seconds(301);
     assert_eq!(expired(&mut scene), ["app-0", "app-1"]);
 }
+
+#[test]
+fn a_second_restart_does_not_end_the_adoption_early_nor_repeat_it() {
+    let mut scene = with_two_shuffles();
+    scene.restart(Vec::new(), false);
+    scene.restart(scene.cluster.snapshot(), true);
+    assert!(expired(&mut scene).is_empty());
+
+    scene.cluster.remove_shuffles("app".to_owned(), vec![0], scene.now);
+    scene.restart(scene.cluster.snapshot(), true);
+    assert_eq!(expired(&mut scene), ["app-0"]);
+
+    let mut journal = scene.cluster.snapshot();
+    scene.pass_seconds(300);
+    journal.extend(scene.cluster.take_changes());
+    scene.restart(journal, true);
+    assert_eq!(hosts(&scene.application_heartbeat("app", &["b"]).unknown_workers), ["b"]);
+}
