@@ -63,6 +63,7 @@ fn every_scenario(spark: &Installed, client: &ShuffleClient) {
     shuffles_are_written_read_and_expired(&driver);
     a_lost_rack_loses_nothing(&driver);
     a_user_over_quota_is_told_so(&driver);
+    a_drained_worker_serves_until_its_last_shuffle_ends(&driver);
     authentication_admits_only_those_with_the_secret(&driver);
 }
 
@@ -114,6 +115,32 @@ fn a_user_over_quota_is_told_so(driver: &Driver) {
         application.quota_objection().unwrap().is_some_and(|why| why.contains("its quota is 100"))
     });
     application.stop().unwrap();
+}
+
+fn a_drained_worker_serves_until_its_last_shuffle_ends(driver: &Driver) {
+    let cluster = Cluster::start(2, &[]);
+    let application = driver.application("drained", &cluster.endpoints.public, &[]).unwrap();
+    let shuffle = application.shuffle(0, Shape::SMALL);
+    shuffle.push(0..2).unwrap();
+    shuffle.end(0..2).unwrap();
+    let mut drain = cluster.workers[0].command(["drain"]).start();
+    wait_until("the master knows", || {
+        cluster.registered().iter().any(|worker| worker["excluded"].is_string())
+    });
+    let pushed_before = counter(&cluster.workers[0], "pushed_bytes");
+    shuffle.push(2..4).unwrap();
+    shuffle.end(2..4).unwrap();
+    shuffle.read_all().unwrap();
+    application.shuffle(1, MERGED).round_trip().unwrap();
+    assert_eq!(counter(&cluster.workers[0], "pushed_bytes"), pushed_before);
+
+    assert_eq!(drain.exit_status(), None);
+    application.stop().unwrap();
+    drain.finish().success();
+    cluster.workers[0].command(["drain", "--cancel"]).run().success();
+    wait_until("the worker is back", || {
+        cluster.registered().iter().all(|worker| worker["excluded"].is_null())
+    });
 }
 
 fn authentication_admits_only_those_with_the_secret(driver: &Driver) {

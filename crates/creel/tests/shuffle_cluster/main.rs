@@ -2,7 +2,9 @@
 
 mod clients;
 mod failures;
+mod isolation;
 mod mixed;
+mod peer;
 
 use creel_testkit::Creel;
 use creel_testkit::celeborn::{Conf, Shape};

@@ -6,7 +6,12 @@ use creel_testkit::celeborn::{
     AUTHENTICATION, Cluster, Conf, Driver, JavaMasters, Shape, start_java_worker, start_worker,
 };
 use creel_testkit::{Creel, Signal, needs_celeborn_home, needs_peer, peers, wait_until};
+use creel_wire::celeborn::control::{
+    MASTER_ENDPOINT, MASTER_INTERNAL_ENDPOINT, WorkerAddress, WorkerEvent, WorkerInfo, encode_call,
+};
+use creel_wire::celeborn::data::RpcBody;
 
+use crate::peer::Peer;
 use crate::{MERGED, QUICK_RETRIES, REPLICATE, counter};
 
 #[test]
@@ -20,7 +25,7 @@ fn a_worker_follows_java_masters_in_ha_and_shares_copies_with_a_java_worker() {
 }
 
 #[test]
-fn the_same_holds_with_authentication() {
+fn a_worker_follows_java_masters_with_authentication_too() {
     let home = needs_celeborn_home!();
     beside_java_masters(
         &home,
@@ -83,6 +88,12 @@ fn beside_java_masters(home: &Path, driver: &Driver, security: Conf<'_>) {
 
     application.stop().unwrap();
     wait_until("the masters have expired both shuffles", || counter(&creel, "shuffles") == 0);
+
+    decommission(
+        &creel,
+        if security.is_empty() { MASTER_ENDPOINT } else { MASTER_INTERNAL_ENDPOINT },
+    );
+    creel.process.finish().success().mentions("its master asked");
 }
 
 /// Kills the leader, waits until `worker` has found the next, and gives the old one's address.
@@ -99,4 +110,27 @@ fn fail_over(masters: &mut JavaMasters, worker: &Creel) -> String {
         current().is_some_and(|next| !next.ends_with(port))
     });
     leader
+}
+
+/// Orders it through the leader, as Celeborn's REST API does.
+fn decommission(worker: &Creel, endpoint: &'static str) {
+    #[derive(prost::Message)]
+    struct Order {
+        #[prost(message, required, tag = "1")]
+        worker: WorkerInfo,
+        #[prost(enumeration = "WorkerEvent", tag = "2")]
+        event: i32,
+        #[prost(string, tag = "3")]
+        request_id: String,
+    }
+    const ORDER_TYPE: i32 = 76;
+
+    let status = worker.shuffle_status();
+    let order = Order {
+        worker: (&status["worker"].as_str().unwrap().parse::<WorkerAddress>().unwrap()).into(),
+        event: WorkerEvent::Decommission.into(),
+        request_id: "00000000-0000-0000-0000-000000000001#1".to_owned(),
+    };
+    let mut leader = Peer::connect(status["master"].as_str().unwrap());
+    leader.call(encode_call(endpoint, &RpcBody::of(ORDER_TYPE, &order))).unwrap();
 }
