@@ -3,6 +3,7 @@
 mod figure;
 mod idle_memory;
 mod node;
+mod placement;
 mod spark_jobs;
 mod up_ready;
 mod usage;
@@ -25,6 +26,7 @@ const BENCHMARKS: &[Benchmark] = &[
     node::BENCHMARK,
     spark_jobs::FIRST_JOB,
     spark_jobs::TPCH_TIME,
+    placement::BENCHMARK,
 ];
 
 /// Where Celeborn's servers are. Without them, a benchmark that needs them yields no figure.
