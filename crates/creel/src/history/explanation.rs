@@ -79,7 +79,10 @@ fn container(id: ContainerId, it: &ContainerStory) -> String {
     if let Some(last) = it.samples.last().filter(|last| last.throttled_seconds > 0.0) {
         let _ = write!(text, "; its CPU cap held it back for {} s", last.throttled_seconds);
     }
-    let _ = write!(text, ".\n\n{}", timeline(&it.timeline));
+    // The heading has given the id, and the diagnostics follow in full.
+    let reason = format!(": {}\n", it.diagnostics.lines().next().unwrap_or_default());
+    let moments = timeline(&it.timeline).replace(&reason, "\n").replace(&id.to_string(), "it");
+    let _ = write!(text, ".\n\n{}", moments.replace(&format!("it of {}", it.user), "it"));
     if !it.diagnostics.trim().is_empty() {
         let _ = write!(text, "\nWhy\n{}", indented(it.diagnostics.trim()));
     }

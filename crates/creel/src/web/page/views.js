@@ -1,6 +1,6 @@
 // The machine's page, and a page for each container and application.
 
-import { bar, bytes, chart, clock, figures, flagged, link, nothing, section, table, verbatim } from "./parts.js";
+import { bar, bytes, chart, clock, figures, flagged, html, link, nothing, section, table, verbatim } from "./parts.js";
 
 const MB = 1024 * 1024;
 const REFRESH_MS = 3000;
@@ -114,7 +114,7 @@ async function explained(id) {
   const container = story.containers[id];
   document.querySelector("#where").textContent = id;
   return [
-    section("What happened", verbatim(explanation)),
+    section("What happened", html("pre", {}, explanation)),
     container && section("Memory", chart(container.samples, [
       ["granted", "granted", () => container.resource.memory_mb * MB],
       ["really used", "used", (sample) => sample.memory_bytes],
