@@ -175,8 +175,6 @@ pub struct ContainerStatus {
     pub exit_status: i32,
     #[prost(message, optional, tag = 5)]
     pub resource: Option<Resource>,
-    #[prost(message, repeated, tag = 7)]
-    pub attributes: Vec<TextEntry>,
     #[prost(enumeration = "ContainerSubState", optional, tag = 8)]
     pub sub_state: Option<i32>,
 }

@@ -25,6 +25,7 @@ use crate::rpc::{Limits, Server};
 
 /// How long a resize waits for the ResourceManager. The size stands either way.
 const RESIZE_WAIT: Duration = Duration::from_secs(10);
+const LAST_STORE_WAIT: Duration = Duration::from_secs(10);
 
 pub struct NodeParts {
     /// The name by which the ResourceManager and application masters reach this node.
@@ -182,7 +183,12 @@ impl Node {
         let tasks = self.tasks.lock().take();
         self.shared.departure.send_replace(Some(departure));
         self.wait_for(|link| link.ended).await;
-        self.shared.store_state(&mut None).await;
+        if timeout(LAST_STORE_WAIT, self.shared.store_state(&mut None)).await.is_err() {
+            tracing::warn!(
+                "{} hangs, so the node's size was not stored",
+                self.shared.state_dir.display()
+            );
+        }
         drop(tasks);
     }
 

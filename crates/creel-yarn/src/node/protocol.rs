@@ -130,8 +130,11 @@ impl Shared {
             return Err(refusal(LaunchError::UnknownService(name.clone())));
         }
         self.keys.keychain.lock().redeem(caller, &grant, now_ms())?;
+        // Stored first, a crash could use the token up without a container. In between, the
+        // container's own record refuses a second start.
+        let launched = self.containers.launch(request).await;
         self.keys.save().await;
-        self.containers.launch(request).await.map_err(refusal)
+        launched.map_err(refusal)
     }
 
     fn stop_all(&self, caller: &NodeTokenIdentifier, request: StopContainers) -> Outcomes {

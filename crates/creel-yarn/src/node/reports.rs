@@ -35,7 +35,6 @@ pub(super) fn status(container: &ContainerStatus) -> yarn::ContainerStatus {
         diagnostics: container.diagnostics.clone(),
         exit_status: exit_status(container),
         resource: Some(container.resource.into()),
-        attributes: Vec::new(),
         sub_state: Some(sub_state.into()),
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use creel_containers::Containers;
 use creel_model::events::node::NodeEvent;
@@ -13,12 +13,15 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, RwLock, watch};
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tracing::warn;
 
 use super::keys::{Journal, Keychain};
 use super::outbox::{LogReports, Outbox};
 use super::sizing::{OwnSize, Sizing};
 use super::{Departure, NodeConfig};
+
+const DISK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Shared {
     pub(crate) id: NodeId,
@@ -66,10 +69,13 @@ pub(super) struct StoredKeys {
 }
 
 impl StoredKeys {
+    /// Gives up on a disk that hangs, leaving at most one thread with it. The next save makes up.
     pub(super) async fn save(self: &Arc<Self>) {
         let keys = self.clone();
-        if let Err(error) = spawn_blocking(move || keys.journal.lock().save(&keys.keychain)).await {
-            warn!("the token keys were not stored: {error}");
+        let save =
+            move || keys.journal.try_lock_for(DISK_PATIENCE).map(|mut it| it.save(&keys.keychain));
+        if !matches!(timeout(DISK_PATIENCE, spawn_blocking(save)).await, Ok(Ok(Some(())))) {
+            warn!("the token keys were not stored within {DISK_PATIENCE:?}");
         }
     }
 }

@@ -33,6 +33,7 @@ const UNSUPPORTED: &[(&str, When, Concern, &str)] = &[
     ("hadoop.http.authentication.type", AnyBut(&["simple"]), ContainerSecurity, "HTTP authentication"),
     ("hadoop.rpc.protection", NoneOf(&["authentication"]), ContainerSecurity, "RPC integrity or privacy"),
     ("hadoop.security.sasl.mechanism", AnyBut(&["DIGEST-MD5"]), ContainerSecurity, "SASL other than DIGEST-MD5"),
+    ("hadoop.security.secret-manager.key-generator.algorithm", AnyBut(&["HmacSHA1"]), ContainerSecurity, "a token signature other than HmacSHA1"),
     ("hadoop.security.authorization", True, ContainerSecurity, "service-level authorization"),
     ("yarn.http.policy", AnyBut(&["HTTP_ONLY"]), ContainerSecurity, "HTTPS"),
     ("yarn.nodemanager.runtime.linux.type", AnyBut(&["default"]), ContainerSecurity, "a Docker or runC runtime"),

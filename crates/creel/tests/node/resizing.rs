@@ -3,7 +3,7 @@
 use std::fs;
 
 use creel_model::Resources;
-use creel_testkit::{Run, Signal};
+use creel_testkit::{Creel, Run, Signal, wait_until};
 use creel_wire::yarn::ContainerState;
 
 use crate::support::{Job, ScriptedNode};
@@ -72,4 +72,20 @@ fn a_node_that_is_too_small_for_its_resource_manager_exits_and_says_so() {
     let plan = ScriptedNode::plan();
     plan.manager().script().minimum = Resources::new(8192, 1);
     plan.spawn().creel.process.finish().failure().mentions("minimums are 8192mb");
+}
+
+#[test]
+fn the_embedded_scheduler_follows_a_resize_and_a_drain_of_one_of_its_nodes() {
+    let up = Creel::up().arg("--nodes=2").set("yarn.nodemanager.resource.memory-mb", 2048).start();
+    let capacity_mb = || up.status()["scheduler"]["capacity"]["memory_mb"].take();
+    let shuffle_state = || up.status()["nodes"][1]["shuffle"]["state"].take();
+    up.command(["resize", "--memory", "8g"]).run().failure().mentions("--node");
+    up.command(["resize", "--node", "2", "--memory", "8g"]).run().success();
+    assert_eq!(capacity_mb(), 2048 + 8192);
+
+    up.command(["drain", "--node", "2"]).run().success();
+    assert_eq!(capacity_mb(), 2048 + 128);
+    wait_until("the shuffle role is idle", || shuffle_state() == "idle");
+    up.command(["drain", "--node", "2", "--cancel"]).run().success();
+    wait_until("the node is back", || capacity_mb() == 2048 + 8192 && shuffle_state() == "serving");
 }

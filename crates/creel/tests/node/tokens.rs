@@ -1,10 +1,12 @@
 //! Nobody starts, stops or resizes a container without the right to.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 
 use creel_model::{AttemptId, ContainerId, ExitStatus, Resources};
-use creel_testkit::{Signal, wait_until};
+use creel_testkit::{Run, Signal, wait_until};
 use creel_wire::hadoop::{JavaException, Token};
 use creel_wire::yarn::container_management::{SignalCommand, StopContainers};
 use creel_wire::yarn::tokens::{ContainerTokenIdentifier, ExecutionType, MasterKey};
@@ -90,6 +92,21 @@ fn a_container_token_starts_once_even_after_its_application_ends_and_the_node_re
     wait_until("the application is cleaned up", || !folder.exists());
     node.restart(Signal::KILL);
     assert_refused(start(&node, token), JavaException::YARN, "used already");
+}
+
+#[test]
+fn a_token_journal_that_hangs_holds_up_no_start() {
+    let mut node = ScriptedNode::start();
+    node.running("sleep 600");
+    // Opening a pipe that nobody reads never returns.
+    let (pipe, journal) = (node.creel.dir().join("pipe"), node.creel.dir().join("yarn/tokens"));
+    Command::new("mkfifo").arg(&pipe).run().success();
+    fs::rename(pipe, journal).unwrap();
+    for _ in 0..2 {
+        node.running("sleep 600");
+    }
+    node.creel.process.wait_for_line("the token keys were not stored");
+    node.creel.stop(Signal::TERM).success();
 }
 
 #[test]
