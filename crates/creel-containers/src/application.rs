@@ -150,15 +150,17 @@ impl Application {
         if self.stage() == Stage::Finishing {
             self.enter(Stage::Finishing).await;
             self.remove_work(&node).await;
-            let retention = if self.aggregate(&node).await {
-                Duration::ZERO
-            } else {
-                node.config.log_retention
-            };
+            let is_aggregated = self.aggregate(&node).await;
             self.record.lock().credentials.clear();
-            let retention_ms = u64::try_from(retention.as_millis()).unwrap_or(u64::MAX);
-            self.enter(Stage::KeepingLogs { until_ms: epoch_ms().saturating_add(retention_ms) })
+            // If that cannot be recorded, a restart aggregates again, and must find the logs.
+            if !(is_aggregated && self.enter(Stage::KeepingLogs { until_ms: 0 }).await) {
+                let retention_ms =
+                    node.config.log_retention.as_millis().try_into().unwrap_or(u64::MAX);
+                self.enter(Stage::KeepingLogs {
+                    until_ms: epoch_ms().saturating_add(retention_ms),
+                })
                 .await;
+            }
             node.events.emit(ContainerEvent::ApplicationFinished { application: self.id });
         }
         if let Stage::KeepingLogs { until_ms } = self.stage() {
@@ -178,11 +180,10 @@ impl Application {
         blocking(move || self.slot.discard()).await;
     }
 
-    async fn enter(self: &Arc<Self>, stage: Stage) {
+    /// Returns whether the new stage is recorded.
+    async fn enter(self: &Arc<Self>, stage: Stage) -> bool {
         self.record.lock().stage = stage;
-        if let Err(failure) = self.save().await {
-            tracing::warn!("{failure}");
-        }
+        self.save().await.inspect_err(|failure| tracing::warn!("{failure}")).is_ok()
     }
 
     async fn remove_work(&self, node: &Arc<Node>) {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use creel_machine::disk_health::Condition;
 use creel_model::events::container::ContainerEvent;
 use creel_model::{ApplicationId, ByteSize, ExitStatus};
-use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::application::{Application, Stage};
@@ -108,5 +107,5 @@ async fn use_of(
     let (id, user) = (application.id, application.record.lock().user.clone());
     let work = local_dirs.iter().map(|dir| layout::application(dir, &user, id));
     let folders = work.chain(log_dirs.iter().map(|dir| layout::application_logs(dir, id)));
-    ByteSize(join_all(folders.map(|folder| node.helper.measure(folder))).await.into_iter().sum())
+    ByteSize(node.helper.measure(folders.collect()).await.iter().map(|size| size.0).sum())
 }

@@ -129,14 +129,6 @@ impl ContainerLogs {
         Ok(String::from_utf8_lossy(&tail).into_owned())
     }
 
-    /// The size of all that the container has in each log dir.
-    pub(crate) fn sizes(&self) -> Vec<ByteSize> {
-        self.log_dirs
-            .iter()
-            .map(|dir| ByteSize(files::tree_size(&layout::container_logs(dir, self.id))))
-            .collect()
-    }
-
     fn relative_folder(&self) -> PathBuf {
         layout::container_logs(Path::new(""), self.id)
     }

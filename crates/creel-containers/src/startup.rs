@@ -8,7 +8,7 @@ use std::time::Duration;
 use creel_machine::disk_health::Policy;
 use creel_model::auxiliary::AuxiliaryServices;
 use creel_model::events::container::ContainerEvent;
-use creel_model::{ByteSize, Events};
+use creel_model::{ByteSize, Events, ExitStatus};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
@@ -21,6 +21,7 @@ use crate::enforce::Enforcer;
 use crate::health::{Breaker, HealthScript};
 use crate::helper::Home;
 use crate::launch::Supervised;
+use crate::lifecycle::Ending;
 use crate::localize::{Cache, Localized};
 use crate::node::Node;
 use crate::store::{self, NewerRecord};
@@ -190,10 +191,15 @@ fn pick_up(node: &Node, mut record: ContainerRecord) -> (Arc<Container>, Start) 
     let is_readable = record.home.as_ref().is_some_and(|Home { local_dir, .. }| {
         node.local.is_readable(local_dir) || !node.config.local_dirs.contains(local_dir)
     });
-    let Some(supervised) =
-        Supervised::adopt(record.status_file().filter(|_| is_readable), record.processes)
-    else {
-        return (node.new_container(record, Phase::Localizing), Start::Fresh);
+    let status_file = record.status_file().filter(|_| is_readable);
+    let supervised = match Supervised::adopt(status_file, record.processes) {
+        Ok(Some(supervised)) => supervised,
+        unadopted => {
+            let lost =
+                unadopted.err().map(|failure| Ending::new(ExitStatus::ABORTED, failure.message));
+            record.stop = record.stop.or(lost);
+            return (node.new_container(record, Phase::Localizing), Start::Fresh);
+        }
     };
     record.processes = Some(supervised.processes);
     record.started_ms.get_or_insert_with(epoch_ms);

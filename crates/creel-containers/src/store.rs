@@ -57,16 +57,18 @@ impl Slot {
     pub fn save<R: Record>(&self, current: impl FnOnce() -> R) -> Result<(), Failure> {
         let copies = self.copies.lock();
         let bytes = R::FORMAT.seal_json(&Stamped { boot_id: BOOT_ID.clone(), record: current() });
-        let write = |path: &PathBuf| {
-            with_parent(path, || files::replace(path, &bytes, Durability::Unsynced)).map_err(
-                |error| {
-                    // An outdated copy must not win over a current one.
-                    let _ = fs::remove_file(path);
-                    Failure::disk("save", path, error)
-                },
-            )
-        };
-        copies.iter().map(write).fold(Ok(()), Result::and)
+        let write =
+            |path: &Path| with_parent(path, || files::replace(path, &bytes, Durability::Unsynced));
+        let failed: Vec<_> =
+            copies.iter().filter_map(|path| Some((path, write(path).err()?))).collect();
+        // An outdated copy must not win over a current one, but is better than none.
+        if failed.len() < copies.len() {
+            failed.iter().for_each(|(path, _)| drop(fs::remove_file(path)));
+        }
+        failed
+            .into_iter()
+            .next()
+            .map_or(Ok(()), |(path, error)| Err(Failure::disk("save", path, error)))
     }
 
     pub fn discard(&self) {

@@ -50,7 +50,9 @@ impl Leftovers {
         let now_seconds = epoch_ms() / 1000;
         for log_dir in node.logs.readable() {
             for entry in files::list_beneath(&log_dir, Path::new("")).unwrap_or_default() {
-                let id = entry.name.to_str().and_then(|name| name.parse().ok());
+                let name = entry.name.to_string_lossy();
+                // The Java node renames what it is about to delete.
+                let id = name.split_once("_DEL_").map_or(&*name, |(id, _)| id).parse().ok();
                 if let Some(id) = id.filter(|id| !has_logs(node, *id)) {
                     let age = now_seconds
                         .saturating_sub(entry.modified_epoch_seconds.try_into().unwrap_or(0));

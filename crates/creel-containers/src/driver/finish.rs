@@ -5,8 +5,8 @@ use std::future::pending;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use creel_model::ExitStatus;
 use creel_model::events::container::ContainerEvent;
+use creel_model::{ByteSize, ExitStatus};
 use tokio::time::{sleep, timeout};
 
 use super::{DISK_PATIENCE, Driver, Progress};
@@ -14,7 +14,7 @@ use crate::enforce::Usage;
 use crate::helper::Order;
 use crate::launch::Supervised;
 use crate::lifecycle::{Cause, Ending, Input};
-use crate::{ContainerLogs, NodeAddress, Phase, Signal, blocking, diagnostics, epoch_ms};
+use crate::{ContainerLogs, NodeAddress, Phase, Signal, blocking, diagnostics, epoch_ms, layout};
 
 /// The job's own logs say nothing about these.
 const KILLS_TO_EXPLAIN: [ExitStatus; 4] = [
@@ -35,8 +35,7 @@ impl Driver {
     async fn hold_to_log_limit(&self) -> Infallible {
         while let Some(limit) = self.node.config.log_limit {
             sleep(limit.interval).await;
-            let logs = self.logs();
-            if let Some(ending) = blocking(move || limit.judge(&logs.sizes())).await {
+            if let Some(ending) = limit.judge(&self.log_sizes(&self.node.logs.readable()).await) {
                 self.container.stop(ending);
                 break;
             }
@@ -101,10 +100,20 @@ impl Driver {
         let _ = timeout(DISK_PATIENCE, self.application.save()).await;
         let record = self.container.record();
         if record.home.as_ref().is_some_and(|home| self.node.local.is_readable(&home.local_dir)) {
-            let status_file = record.status_file();
-            blocking(move || status_file.map(std::fs::remove_file)).await;
             self.node.remove_after_delay(record.working_folder().into_iter().collect()).await;
         }
+    }
+
+    /// The status file goes last. With it, even an outdated record cannot start the container again.
+    pub(super) async fn remove_records(self) {
+        let record = self.container.record();
+        let is_readable =
+            record.home.as_ref().is_some_and(|home| self.node.local.is_readable(&home.local_dir));
+        blocking(move || {
+            self.container.slot.discard();
+            record.status_file().filter(|_| is_readable).map(std::fs::remove_file)
+        })
+        .await;
     }
 
     async fn release_enclosure(&self) -> (Option<Ending>, Usage) {
@@ -147,9 +156,9 @@ impl Driver {
     }
 
     async fn trim_logs(&self) {
-        let (Some(limit), logs) = (self.node.config.log_limit, self.logs()) else { return };
-        let (user, log_dirs) = (logs.user.clone(), logs.log_dirs.clone());
-        let sizes = blocking(move || logs.sizes()).await;
+        let Some(limit) = self.node.config.log_limit else { return };
+        let (user, log_dirs) = (self.container.request().user.clone(), self.node.logs.readable());
+        let sizes = self.log_sizes(&log_dirs).await;
         let keep_bytes = limit.share(sizes.iter().filter(|size| size.0 > 0).count());
         for (log_dir, _) in log_dirs.into_iter().zip(sizes).filter(|(_, size)| size.0 > keep_bytes)
         {
@@ -163,6 +172,11 @@ impl Driver {
                 tracing::warn!("{failure}");
             }
         }
+    }
+
+    async fn log_sizes(&self, log_dirs: &[PathBuf]) -> Vec<ByteSize> {
+        let folders = log_dirs.iter().map(|dir| layout::container_logs(dir, self.container.id));
+        self.node.helper.measure(folders.collect()).await
     }
 
     fn logs(&self) -> ContainerLogs {

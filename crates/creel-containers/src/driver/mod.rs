@@ -62,7 +62,7 @@ impl Driver {
         self.remove_folders().await;
         drop(activity);
         self.container.forgotten.cancelled().await;
-        blocking(move || self.container.slot.discard()).await;
+        self.remove_records().await;
     }
 
     async fn live<'a>(&'a self, stage: Stage, mut step: Step<'a>, mut localized: Localized) {

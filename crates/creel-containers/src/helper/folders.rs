@@ -93,7 +93,10 @@ impl Job<'_> {
         let trim = || {
             let mut logs =
                 files::list_beneath(log_dir, &layout::container_logs(Path::new(""), id))?;
-            logs.retain(|log| log.kind == FileType::RegularFile);
+            // What is in a subfolder is never served as a log.
+            for other in logs.extract_if(.., |log| log.kind != FileType::RegularFile) {
+                files::remove_tree(&folder.join(other.name))?;
+            }
             // The small files stay whole, and the large ones share what is left.
             logs.sort_by_key(|log| log.size_bytes);
             let mut room = keep_bytes;

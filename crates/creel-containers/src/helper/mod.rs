@@ -20,6 +20,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use creel_linux::user::User;
+use creel_model::ByteSize;
 use rustix::net::{
     AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
     sendmsg, socketpair,
@@ -114,12 +115,12 @@ impl Helper {
         blocking(move || helper.perform_blocking(&order)).await.map(drop)
     }
 
-    /// The space that a tree takes. What cannot be measured counts as nothing.
-    pub(crate) async fn measure(&self, path: PathBuf) -> u64 {
+    /// The space that each tree takes. What cannot be measured counts as nothing.
+    pub(crate) async fn measure(&self, paths: Vec<PathBuf>) -> Vec<ByteSize> {
         let helper = self.clone();
-        match blocking(move || helper.perform_blocking(&Order::Measure(path))).await {
-            Ok(Reply::Bytes(bytes)) => bytes,
-            _ => 0,
+        match blocking(move || helper.perform_blocking(&Order::Measure(paths))).await {
+            Ok(Reply::Sizes(sizes)) => sizes,
+            _ => Vec::new(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use creel_linux::cgroup::Placement;
 use creel_linux::process::ProcessId;
-use creel_model::{ApplicationId, ContainerId};
+use creel_model::{ApplicationId, ByteSize, ContainerId};
 use serde::{Deserialize, Serialize};
 
 use crate::Signal;
@@ -48,8 +48,8 @@ pub enum Order {
         text: String,
     },
     Remove(PathBuf),
-    /// Asks for the space that a tree takes, which its owner could hide from the daemon.
-    Measure(PathBuf),
+    /// Asks for the space that each tree takes, which its owner could hide from the daemon.
+    Measure(Vec<PathBuf>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,5 +84,5 @@ pub enum Reply {
     Failed(Failure),
     Started(Processes),
     Exited(i32),
-    Bytes(u64),
+    Sizes(Vec<ByteSize>),
 }

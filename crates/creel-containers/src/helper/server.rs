@@ -16,7 +16,7 @@ use creel_linux::cgroup::Placement;
 use creel_linux::files;
 use creel_linux::process::ProcessId;
 use creel_linux::user::User;
-use creel_model::ApplicationId;
+use creel_model::{ApplicationId, ByteSize};
 use parking_lot::Mutex;
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -120,9 +120,9 @@ impl Mandate {
                 done(self.job_in(&user, &log_dir).and_then(|job| job.write_log(&note, &text)))
             }
             Order::Remove(path) => done(self.remove(&path)),
-            Order::Measure(path) => self
-                .within_folders("measure", &path, |tree| Ok(files::tree_usage(tree)))
-                .map(Reply::Bytes),
+            Order::Measure(paths) => {
+                Ok(Reply::Sizes(paths.iter().map(|path| self.measure(path)).collect()))
+            }
         };
         frames::write(&stream, &reply.unwrap_or_else(Reply::Failed))
     }
@@ -223,6 +223,12 @@ impl Mandate {
 
     fn remove(&self, path: &Path) -> Result<(), Failure> {
         self.within_folders("remove", path, files::remove_tree)
+    }
+
+    fn measure(&self, path: &Path) -> ByteSize {
+        ByteSize(
+            self.within_folders("measure", path, |tree| Ok(files::tree_usage(tree))).unwrap_or(0),
+        )
     }
 
     fn within_folders<T: Default>(

@@ -1,11 +1,14 @@
 //! The daemon's view of a supervisor, whether it launched it or found it after a restart.
 
 use std::fs::{File, TryLockError};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
 use tokio::net::UnixStream;
 use tokio::sync::oneshot;
 
@@ -16,6 +19,7 @@ use crate::{blocking, frames, store};
 
 /// How often to look at a supervisor that has not yet written its first status.
 const STARTING_POLL: Duration = Duration::from_millis(10);
+const STARTING_PATIENCE: Duration = Duration::from_secs(10);
 /// How often to look at a supervisor whose status file, and so its lock, is out of reach.
 const LOCKLESS_POLL: Duration = Duration::from_millis(500);
 
@@ -36,17 +40,8 @@ impl Supervised {
         status_path: PathBuf,
     ) -> Result<Self, Failure> {
         let status_file = blocking(move || {
-            let create = || {
-                File::options()
-                    .write(true)
-                    .create(true)
-                    .truncate(true)
-                    .mode(0o600)
-                    .open(&status_path)
-            };
-            let locked = store::with_parent(&status_path, create)
-                .and_then(|file| Ok(file.try_lock().map(|()| file)?));
-            locked.map_err(|error| Failure::disk("create", &status_path, error))
+            create_status_file(&status_path)
+                .map_err(|error| Failure::disk("create", &status_path, error))
         });
         match helper.converse(Order::Launch(Box::new(launch)), status_file.await?).await? {
             (Reply::Started(processes), socket) => {
@@ -58,21 +53,16 @@ impl Supervised {
 
     /// Finds the supervisor that an earlier daemon launched, alive or not. `None` means that the
     /// container never started. `recorded` is what that daemon knew.
-    pub fn adopt(status_path: Option<PathBuf>, recorded: Option<Processes>) -> Option<Self> {
+    pub fn adopt(
+        status_path: Option<PathBuf>,
+        recorded: Option<Processes>,
+    ) -> Result<Option<Self>, Failure> {
         let file = status_path.and_then(|path| File::open(path).ok());
-        let processes = recorded.or_else(|| {
-            let file = file.as_ref()?;
-            loop {
-                // In this order, or a supervisor could start and end between the two looks.
-                let in_use = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-                match Status::read(file) {
-                    Some(status) => return Some(status.processes),
-                    None if in_use => thread::sleep(STARTING_POLL),
-                    None => return None,
-                }
-            }
-        })?;
-        Some(Self { processes, channel: Channel::Lock(file) })
+        let processes = match (&file, recorded) {
+            (Some(file), None) => first_status(file, STARTING_PATIENCE)?,
+            _ => recorded,
+        };
+        Ok(processes.map(|processes| Self { processes, channel: Channel::Lock(file) }))
     }
 
     /// The container's exit code, or `None` if its supervisor ended without leaving one.
@@ -98,5 +88,50 @@ impl Supervised {
         });
         waiter.ok()?;
         exit_code.await.ok()?
+    }
+}
+
+fn create_status_file(path: &Path) -> io::Result<File> {
+    const BLOCK_BYTES: u64 = 4096;
+    let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    let file = store::with_parent(path, create)?;
+    file.try_lock()?;
+    // The supervisor must be able to write even if the disk fills.
+    match fallocate(&file, FallocateFlags::KEEP_SIZE, 0, BLOCK_BYTES) {
+        Ok(()) | Err(Errno::OPNOTSUPP) => Ok(file),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn first_status(file: &File, patience: Duration) -> Result<Option<Processes>, Failure> {
+    let deadline = Instant::now() + patience;
+    loop {
+        // In this order, or a supervisor could start and end between the two looks.
+        let in_use = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        match Status::read(file) {
+            None if in_use && Instant::now() < deadline => thread::sleep(STARTING_POLL),
+            None if in_use => {
+                return Err(Failure::node(
+                    "The container was lost in a restart: its supervisor left no status.",
+                ));
+            }
+            status => return Ok(status.map(|status| status.processes)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mute_supervisor_is_neither_waited_for_without_end_nor_taken_for_absent() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("status");
+        let held = create_status_file(&path).unwrap();
+        let look = || first_status(&File::open(&path).unwrap(), STARTING_POLL);
+        assert!(look().is_err());
+        held.unlock().unwrap();
+        assert_eq!(look(), Ok(None));
     }
 }

@@ -1,9 +1,12 @@
-//! Real containers, driven through `creel-containers` with no RPC in between.
+//! Real containers, driven through `creel-containers` or through `creel node`.
 
+mod daemon;
 mod disks;
 mod launch;
 mod localization;
 mod logs;
 mod node;
 mod recovery;
+#[path = "../support/mod.rs"]
+pub mod support;
 mod users;

@@ -197,11 +197,12 @@ fn what_a_java_node_left_is_swept_and_nothing_else() {
             "local/registeredExecutors.ldb/LOG",
             &format!("logs/{old}/container/stdout"),
             &format!("logs/{recent}/container/stdout"),
+            &format!("logs/{old}_DEL_1700000000000/container/stdout"),
             "logs/notes",
         ] {
             write(&root.join(path), "", 0o500);
         }
-        sh(&format!("touch -d '4 hours ago' {}/logs/{old}", root.display()));
+        sh(&format!("touch -d '4 hours ago' {}/logs/{old}*", root.display()));
         let node = Setup::new(root).start();
         assert_eq!(node.output(bash(1, "ls $LOCAL_DIRS")), format!("{}\nfilecache\n", id(1)));
         let files = || find(root, &["-perm", "500"]);
@@ -211,5 +212,27 @@ fn what_a_java_node_left_is_swept_and_nothing_else() {
             "logs/notes",
         ];
         wait_until("the sweep", || files() == kept);
+    });
+}
+
+#[test]
+fn restarts_on_a_disk_that_stays_full_lose_nothing_and_repeat_nothing() {
+    needs_root!();
+    isolated_with_mounts(|root| {
+        let disk = root.join("disk");
+        sh(&format!("mkdir {0} && mount -t tmpfs -o size=1m tmpfs {0}", disk.display()));
+        let setup = Setup::new(&disk).set("yarn.nodemanager.log-dirs", root.join("logs").display());
+        let mut node = setup.start();
+        let pids: Vec<_> =
+            (1..=2).map(|number| node.keep_running(waiting(root, number)).pid).collect();
+        for _ in 0..3 {
+            sh(&format!("! cat /dev/zero >>{}/filler 2>&-", disk.display()));
+            node.shut_down(Shutdown::LeaveRunning);
+            node = setup.start();
+            release(root, 1);
+            assert_ended(&node.ended(id(1)), 7, "");
+            assert_eq!(node.statuses().iter().map(|status| status.pid).collect::<Vec<_>>(), pids);
+            assert!(is_alive(pids[1].unwrap()));
+        }
     });
 }

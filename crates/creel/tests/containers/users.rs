@@ -216,3 +216,17 @@ fn a_closed_folder_on_the_way_is_named() {
         assert_ended(&switching(root).start().run(of("games", 1, "true")), -100, &cure);
     });
 }
+
+#[test]
+fn logs_that_are_hidden_from_the_daemon_count_towards_the_limit() {
+    needs_root!();
+    isolated(|root| {
+        let node = switching(root)
+            .set("yarn.nodemanager.container-log-monitor.enable", true)
+            .set("yarn.nodemanager.container-log-monitor.dir-size-limit-bytes", "1m")
+            .start();
+        let hide = "mkdir -m 700 $LOG_DIRS/x; head -c 2M /dev/urandom >$LOG_DIRS/x/f; sleep 600";
+        assert_ended(&node.run(of("games", 1, hide)), -109, "over the limit of 1 MB");
+        assert_eq!(find(&root.join("logs"), &["-name", "x"]), [""; 0]);
+    });
+}
