@@ -125,6 +125,7 @@ impl Cluster {
         for id in unused {
             self.revoke(id, &format!("it was not started within {expiry:?} of its grant"), now);
         }
+        self.break_deadlock(now);
         self.place_masters(now);
     }
 

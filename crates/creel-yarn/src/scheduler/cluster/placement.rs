@@ -1,7 +1,7 @@
 //! Who gets free room, and on which node.
 //!
 //! Masters come first, in order of submission, while they stay within their share. The rest goes
-//! container by container to the application that holds least. Nothing is preempted.
+//! container by container to the application that holds least. Only a deadlock preempts.
 
 use creel_model::events::scheduler::SchedulerEvent;
 use creel_model::{AttemptId, Resources};
@@ -72,8 +72,10 @@ impl Cluster {
     }
 
     fn waiting_masters(&self) -> impl Iterator<Item = (AttemptId, Resources)> {
+        let is_live = |id| self.application(id).is_ok_and(|application| !application.has_ended());
         self.applications()
             .filter(|application| application.attempt.phase == Phase::Waiting)
+            .filter(move |application| !application.yields_to.is_some_and(is_live))
             .filter_map(|app| Some((app.attempt.id, app.submission.master_size?)))
     }
 
@@ -174,6 +176,38 @@ impl Cluster {
         self.totals.granted_memory_mb += size.memory_mb;
         self.totals.peak_granted_memory_mb = self.totals.peak_granted_memory_mb.max(held_mb);
         Some(grant)
+    }
+
+    /// The share cannot foresee how large a master's containers will be. If masters hold all that
+    /// is held, and none can get anything beside the others, the youngest gives way.
+    pub(super) fn break_deadlock(&mut self, now: Now) {
+        let can_get_something = |id: AttemptId, beside: &dyn Fn(&Container) -> bool| {
+            let attempt = self.application(id.application).map(|application| &application.attempt);
+            let asks = attempt.ok().filter(|attempt| attempt.id == id).map(|a| &a.asks);
+            // One that asks for nothing may yet finish.
+            asks.is_none_or(|asks| {
+                asks.is_empty()
+                    || asks.values().any(|ask| self.room(beside).take(ask.size).is_some())
+            })
+        };
+        let holders = || self.containers().map(|container| container.grant.id.attempt);
+        if !self.containers().all(is_master) || holders().any(|id| can_get_something(id, &|_| true))
+        {
+            return;
+        }
+        let alone = |&id: &AttemptId| can_get_something(id, &|held| held.grant.id.attempt == id);
+        let Some(survivor) = holders().find(alone) else { return };
+        let Some(youngest) = holders().filter(|&id| id != survivor).max() else { return };
+        let reason = format!(
+            "its master and that of {} left no room for the containers of either.",
+            survivor.application
+        );
+        self.end_attempt(youngest, &reason, false, now);
+        if let Some(application) = self.applications.get_mut(&youngest.application) {
+            application.yields_to = Some(survivor.application);
+            application.attempt.diagnostics =
+                format!("Waiting for {} to end.", survivor.application);
+        }
     }
 
     /// Says so, once, if the attempt waits for a container that cannot fit beside the masters.

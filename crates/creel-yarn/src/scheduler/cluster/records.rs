@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use creel_model::{AttemptId, ContainerId, ExitStatus, Resources};
+use creel_model::{ApplicationId, AttemptId, ContainerId, ExitStatus, Resources};
 use creel_wire::yarn::{LaunchContext, LogAggregationContext, NodeId};
 use creel_wire::yarn_scheduler::FinalStatus;
 
@@ -39,6 +39,8 @@ pub struct Application {
     pub(super) outcome: Option<Outcome>,
     /// By containers that have ended.
     pub spent: Spent,
+    /// Its master gave way to that application, and waits for its end.
+    pub(super) yields_to: Option<ApplicationId>,
 }
 
 impl Application {

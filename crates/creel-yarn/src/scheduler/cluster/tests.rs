@@ -260,6 +260,26 @@ fn masters_beyond_their_share_wait_their_turn() {
 }
 
 #[test]
+fn jobs_that_fit_only_alone_run_one_after_the_other() {
+    let mut rig = Rig::new(8192, &[]);
+    let [first, second] = [rig.run(896), rig.run(896)];
+    assert!(rig.allocate(first, &[ask(6784, 1)]).grants.is_empty());
+    rig.wait(Duration::ZERO);
+    assert_eq!(rig.heartbeat(None).kill, [], "the second may need no container");
+
+    assert!(rig.allocate(second, &[ask(6784, 1)]).grants.is_empty());
+    rig.wait(Duration::ZERO);
+    assert_eq!(rig.heartbeat(None).kill, [second.container(1)]);
+    rig.exit(second.container(1), -106);
+    assert_eq!(rig.attempt(second.application).phase, Phase::Waiting);
+    assert_eq!(rig.allocate(first, &[]).grants.len(), 1);
+
+    rig.finish(first);
+    rig.exit(first.container(1), 0);
+    assert_eq!(rig.attempt(second.application).phase, Phase::Launched);
+}
+
+#[test]
 fn freed_room_goes_to_a_waiting_master_and_then_to_whoever_holds_least() {
     let mut rig = Rig::new(4096, &[]);
     let greedy = rig.run(512);
