@@ -165,10 +165,12 @@ impl Requests<'_> {
                         responder,
                         allowance,
                     ),
-                    _ => responder.answer(
+                    _ if self.kind == PortKind::Push => responder.answer(
                         request_id,
                         regions::answer(self.shared, &self.access, body.into()),
                     ),
+                    _ => responder
+                        .answer(request_id, Err::<Bytes, _>("this port takes only replicas")),
                 }
             }
             Header::RpcRequest { .. } => {

@@ -106,15 +106,13 @@ struct Stream {
 impl Stream {
     async fn run(self, shared: Arc<Shared>) {
         let last = match self.send_all().await {
-            Ok(()) if self.location.folder.shuffle.options.splits_between_regions => {
-                Reply::Frame(Header::RpcRequest { request_id: self.id }, stream_end(self.id))
-            }
+            Ok(()) => Reply::Frame(Header::RpcRequest { request_id: self.id }, stream_end(self.id)),
             Err(error) if !self.replies.is_closed() => {
                 let cause = super::fetch::failed(&shared, &self.location, &error);
                 let error = format!("{PARTITION_LOST}: {cause}");
                 Reply::Frame(Header::StreamFailure { stream_id: self.id, error }, Bytes::new())
             }
-            _ => return,
+            Err(_) => return,
         };
         drop(self.reply(last).await);
     }

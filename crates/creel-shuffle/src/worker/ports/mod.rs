@@ -122,7 +122,10 @@ impl Listening {
         loop {
             match listener.accept().await {
                 Ok((stream, peer)) => match self.shared.descriptors.clone().try_acquire_owned() {
-                    Ok(descriptor) => self.spawn(stream, peer, Session::default(), descriptor),
+                    Ok(descriptor) => {
+                        self.shared.counters.connections.add(1);
+                        self.spawn(stream, peer, Session::default(), descriptor);
+                    }
                     Err(_) => {
                         tracing::warn!(
                             "refusing {peer}: the shuffle worker has used its share of the limit on open files"

@@ -67,6 +67,7 @@ pub async fn send_replies(
                     header.encode(bytes, &mut out);
                     send_chunk(stream, std::mem::take(&mut out).into(), payload).await?;
                     counters.served_bytes.add(bytes);
+                    counters.served_chunks.add(1);
                 }
             }
             next = if out.len() < usize::from(u16::MAX) { replies.try_recv().ok() } else { None };

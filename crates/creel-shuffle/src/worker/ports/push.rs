@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use creel_machine::ledger::{Account, Buffer, COPY_OVERHEAD_BYTES};
+use creel_machine::disk_health::Condition;
 use creel_wire::celeborn::data::{BatchHeader, Push, PushFailure, PushReply, Split, Target};
 
 use super::connection::Access;
@@ -138,8 +139,13 @@ impl Receipt<'_> {
         let slot = Slot::new(target.location, self.push.mode);
         let may_move = !self.shuffle.identity.options.map_partitions;
         let location = self.shuffle.location(slot).filter(|location| {
-            !(may_move && self.shared.draining.load(Relaxed))
-                && location.disk().accepts(target.bytes)
+            let disk = location.disk();
+            if may_move {
+                !self.shared.draining.load(Relaxed) && disk.accepts(target.bytes)
+            } else {
+                // A region cannot move, so it may run into the disk's reserve.
+                disk.accepts(0) || disk.condition().0 == Condition::Full
+            }
         });
         let split = match location.as_ref().and_then(|location| location.open_bytes()) {
             Some(_) if !may_move => None,

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
+use creel_machine::disk_health::Condition;
 use creel_wire::celeborn::data::flink::{MOVE_ON, RegionRequest, Step};
 use creel_wire::celeborn::data::{Mode, ShuffleKey};
 
@@ -21,18 +22,19 @@ pub fn answer(shared: &Shared, access: &Access, body: Bytes) -> Result<Bytes, Re
     let location = shared.store.shuffle(&key).and_then(|shuffle| shuffle.location(slot));
     let location = location.ok_or_else(not_open)?;
     let options = &location.folder.shuffle.options;
+    if step == Step::Finish {
+        location.finish_region();
+        return Ok(Bytes::new());
+    }
     let stored_bytes =
         location.open_bytes().filter(|_| options.map_partitions).ok_or_else(not_open)?;
-
     let should_move = shared.draining.load(Relaxed)
-        || !location.disk().accepts(0)
+        || location.disk().condition().0 != Condition::Healthy
         || shared.split.judge(options, slot, stored_bytes).is_some();
-    if should_move && options.splits_between_regions && step != Step::Finish {
-        return Ok(MOVE_ON);
-    }
-    location.set_broadcast(match step {
-        Step::Start { region, broadcast: true } => Some(region),
-        _ => None,
-    });
-    Ok(Bytes::new())
+    let must_move = match step {
+        _ if should_move && options.splits_between_regions => true,
+        Step::Start { region, broadcast } => !location.start_region(broadcast.then_some(region)),
+        _ => false,
+    };
+    Ok(if must_move { MOVE_ON } else { Bytes::new() })
 }

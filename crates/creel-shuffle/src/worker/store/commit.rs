@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
 
@@ -13,6 +14,7 @@ use super::{Shuffle, Slot, Store};
 
 /// Spreads a large commit over the disk's threads.
 const LOCATIONS_PER_JOB: usize = 512;
+const REGION_POLL: Duration = Duration::from_millis(20);
 
 /// It follows from the location's final phase alone, so a repeated commit gets the same answer.
 pub enum Outcome {
@@ -23,6 +25,11 @@ pub enum Outcome {
 
 impl Store {
     pub async fn commit(&self, shuffle: &Shuffle, slots: &[Slot]) -> Vec<Outcome> {
+        if shuffle.identity.options.map_partitions {
+            let _ =
+                tokio::time::timeout(self.settings.commit_timeout, between_regions(shuffle, slots))
+                    .await;
+        }
         let _committing = shuffle.committing.lock().await;
         let locations: Vec<_> = slots.iter().map(|slot| shuffle.location(*slot)).collect();
         let usage = self.ledger.usage();
@@ -98,6 +105,19 @@ impl Store {
         for disk in &self.disks {
             *disk.claim.lock() = Err("the worker has stopped".into());
         }
+    }
+}
+
+/// A driver commits running producers too when their worker drains, and Flink's writer fails
+/// unless it can finish its region.
+async fn between_regions(shuffle: &Shuffle, slots: &[Slot]) {
+    let mut writing: Vec<_> = slots.iter().filter_map(|slot| shuffle.location(*slot)).collect();
+    loop {
+        writing.retain(|location| location.end_regions());
+        if writing.is_empty() {
+            return;
+        }
+        tokio::time::sleep(REGION_POLL).await;
     }
 }
 

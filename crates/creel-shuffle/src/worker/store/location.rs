@@ -58,6 +58,9 @@ struct State {
     maps: Option<RoaringBitmap>,
     /// The broadcast region of a map partition that is being written.
     broadcast: Option<u32>,
+    in_region: bool,
+    /// A commit waits for the region's end, so no other may start.
+    closing: bool,
 }
 
 impl State {
@@ -116,6 +119,8 @@ impl Location {
             watched: false,
             maps,
             broadcast: None,
+            in_region: false,
+            closing: false,
         };
         Self {
             slot,
@@ -180,8 +185,23 @@ impl Location {
         (state.phase == Phase::Open).then(|| state.layout.data_bytes())
     }
 
-    pub fn set_broadcast(&self, region: Option<u32>) {
-        self.state.lock().broadcast = region;
+    /// Returns whether the region may be written here.
+    pub fn start_region(&self, broadcast: Option<u32>) -> bool {
+        let mut state = self.state.lock();
+        (state.in_region, state.broadcast) = (!state.closing, broadcast);
+        state.in_region
+    }
+
+    pub fn finish_region(&self) {
+        let mut state = self.state.lock();
+        (state.in_region, state.broadcast) = (false, None);
+    }
+
+    /// Refuses further regions. Returns whether one is still being written.
+    pub(super) fn end_regions(&self) -> bool {
+        let mut state = self.state.lock();
+        state.closing = true;
+        state.in_region && state.phase == Phase::Open
     }
 
     /// What the index will say of a batch whose header names `map`.

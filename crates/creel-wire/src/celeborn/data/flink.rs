@@ -63,6 +63,16 @@ impl RegionRequest {
         };
         Ok(Self { shuffle_key, location, step })
     }
+
+    pub fn to_bytes(self) -> Bytes {
+        let Self { shuffle_key, location, step } = self;
+        let (kind, region, broadcast) = match step {
+            Step::Handshake => (HANDSHAKE, 0, false),
+            Step::Start { region, broadcast } => (REGION_START, region, broadcast),
+            Step::Finish => (REGION_FINISH, 0, false),
+        };
+        RpcBody::of(kind, &RegionMessage { shuffle_key, location, region, broadcast }).to_bytes()
+    }
 }
 
 /// Lets the worker send that many more batches.
