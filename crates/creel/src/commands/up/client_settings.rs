@@ -18,6 +18,15 @@ pub const LOOPBACK_VARIABLES: [(&str, &str); 4] = [
     ("CELEBORN_LOCAL_HOSTNAME", "localhost"),
 ];
 
+/// Hadoop's commands print a job's progress and counters through their log.
+const HADOOP_LOGGING: [(&str, &str); 5] = [
+    ("log4j.rootLogger", "INFO,console"),
+    ("log4j.appender.console", "org.apache.log4j.ConsoleAppender"),
+    ("log4j.appender.console.target", "System.err"),
+    ("log4j.appender.console.layout", "org.apache.log4j.PatternLayout"),
+    ("log4j.appender.console.layout.ConversionPattern", "%d %p %c{2}: %m%n"),
+];
+
 /// Flink's containers log nothing unless their client ships such a file.
 const FLINK_LOGGING: [(&str, &str); 7] = [
     ("rootLogger.level", "INFO"),
@@ -55,6 +64,7 @@ impl ClientSettings {
             ("core-site.xml", xml(&self.core())),
             ("yarn-site.xml", xml(&self.yarn())),
             ("mapred-site.xml", xml(&self.mapreduce())),
+            ("log4j.properties", properties(&values(HADOOP_LOGGING))),
             ("flink/config.yaml", yaml(&self.flink())),
             ("flink/log4j.properties", properties(&values(FLINK_LOGGING))),
             ("spark-defaults.conf", properties(&self.spark())),
@@ -110,8 +120,11 @@ impl ClientSettings {
             ("yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms", "100"),
             ("mapreduce.client.progressmonitor.pollinterval", "200"),
             ("mapreduce.client.completion.pollinterval", "200"),
-            // Empty means that there is no history server, but Hadoop skips a value left empty.
-            ("mapreduce.jobhistory.address", "${env.CREEL_HISTORY_SERVER:-}"),
+            // Empty tells a client that there is no history server, but its master needs a host.
+            ("mapreduce.jobhistory.address", "${env.NM_HOST:-}"),
+            // `YarnChild` moves the default file system's working folder, and that must not be
+            // the instance through which a task finds its localized files.
+            ("fs.file.impl.disable.cache", "true"),
             ("mapreduce.celeborn.master.endpoints", &self.shuffle_master.to_string()),
         ]);
         mapreduce.extend(
