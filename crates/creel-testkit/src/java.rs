@@ -75,6 +75,16 @@ pub fn compile(sources: &[&str], classpath: &[PathBuf]) -> PathBuf {
     compiled.unwrap_or_else(|error| panic!("{error:#}"))
 }
 
+/// [`compile`], packed into a jar for an engine to ship.
+pub fn jar(sources: &[&str], classpath: &[PathBuf]) -> PathBuf {
+    let classes = compile(sources, classpath);
+    let packed = cached(&format!("jar-{}", fingerprint(&classes)), |folder| {
+        let mut jar = Command::new(home().join("bin/jar"));
+        run(jar.arg("cf").arg(folder.join("job.jar")).arg("-C").arg(&classes).arg("."))
+    });
+    packed.unwrap_or_else(|error| panic!("{error:#}")).join("job.jar")
+}
+
 /// A command that runs the first of `sources`, a class in no package, ready for its arguments.
 pub fn driver(sources: &[&str], classpath: &[PathBuf]) -> Command {
     let mut java = command(&[&[compile(sources, classpath)], classpath].concat());

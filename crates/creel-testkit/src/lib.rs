@@ -15,6 +15,7 @@ pub mod spark;
 pub mod tpch;
 
 mod enclosure;
+mod network;
 mod ports;
 mod process;
 mod scratch;
@@ -24,6 +25,7 @@ use std::path::{Path, PathBuf};
 
 pub use creel::Creel;
 pub use enclosure::Enclosure;
+pub use network::PrivateNetwork;
 pub use ports::free_port;
 pub use process::{Finished, Process, Run};
 pub use rustix::process::Signal;

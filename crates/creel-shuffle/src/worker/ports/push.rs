@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use creel_machine::ledger::{Account, Buffer, COPY_OVERHEAD_BYTES};
 use creel_machine::disk_health::Condition;
+use creel_machine::ledger::{Account, Buffer, COPY_OVERHEAD_BYTES};
 use creel_wire::celeborn::data::{BatchHeader, Push, PushFailure, PushReply, Split, Target};
 
 use super::connection::Access;
