@@ -1,12 +1,8 @@
 //! Every published figure. A benchmark is one file here, and one line in [`BENCHMARKS`].
 
 mod figure;
-mod idle_memory;
-mod node;
 mod placement;
-mod spark_jobs;
 mod up_ready;
-mod usage;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -14,29 +10,12 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use creel_testkit::{creel, java};
+use creel_testkit::creel;
 
-use self::figure::{Figure, in_turn, percentile};
+use self::figure::{Figure, in_turn};
 use crate::cargo;
 
-const BENCHMARKS: &[Benchmark] = &[
-    // One to a line.
-    up_ready::BENCHMARK,
-    idle_memory::BENCHMARK,
-    node::BENCHMARK,
-    spark_jobs::FIRST_JOB,
-    spark_jobs::TPCH_TIME,
-    placement::BENCHMARK,
-];
-
-/// Where Celeborn's servers are. Without them, a benchmark that needs them yields no figure.
-fn celeborn_home() -> Option<PathBuf> {
-    let home = env::var_os("CELEBORN_HOME").map(PathBuf::from);
-    if home.is_none() {
-        eprintln!("Skipping a benchmark that needs a Celeborn installation in CELEBORN_HOME");
-    }
-    home
-}
+const BENCHMARKS: &[Benchmark] = &[up_ready::BENCHMARK, placement::BENCHMARK];
 
 /// Figures that share their set-up.
 struct Benchmark {
@@ -72,7 +51,6 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     creel::use_binary(env::current_exe()?.with_file_name("creel"));
-    java::use_full_speed();
 
     let wanted = |name: &&str| args.names.is_empty() || args.names.iter().any(|ours| ours == name);
     let mut figures = Vec::new();
