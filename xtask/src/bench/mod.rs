@@ -1,5 +1,6 @@
 //! Every published figure. A benchmark is one file here, and one line in [`BENCHMARKS`].
 
+mod enforcement;
 mod figure;
 mod placement;
 mod up_ready;
@@ -15,7 +16,17 @@ use creel_testkit::creel;
 use self::figure::{Figure, in_turn};
 use crate::cargo;
 
-const BENCHMARKS: &[Benchmark] = &[up_ready::BENCHMARK, placement::BENCHMARK];
+const BENCHMARKS: &[Benchmark] =
+    &[up_ready::BENCHMARK, enforcement::BENCHMARK, placement::BENCHMARK];
+
+/// Where Celeborn's servers are. Without them, a benchmark that needs them yields no figure.
+fn celeborn_home() -> Option<PathBuf> {
+    let home = env::var_os("CELEBORN_HOME").map(PathBuf::from);
+    if home.is_none() {
+        eprintln!("Skipping a benchmark that needs a Celeborn installation in CELEBORN_HOME");
+    }
+    home
+}
 
 /// Figures that share their set-up.
 struct Benchmark {
