@@ -26,8 +26,19 @@ pub fn memory() -> io::Result<Memory> {
 
 /// The machine's memory, or the limit of the cgroup this process was started in if that is lower.
 pub fn usable_memory_bytes() -> io::Result<u64> {
-    let limit = Cgroup::at_start().inherited_memory_limit();
-    Ok(memory()?.total_bytes.min(limit.unwrap_or(u64::MAX)))
+    memory_bytes_within(&Cgroup::at_start())
+}
+
+/// The machine's memory, or the limit on `cgroup` if that is lower.
+pub fn memory_bytes_within(cgroup: &Cgroup) -> io::Result<u64> {
+    Ok(memory()?.total_bytes.min(cgroup.inherited_memory_limit().unwrap_or(u64::MAX)))
+}
+
+/// The logical CPUs of this process's affinity, or the cap on `cgroup` if that is lower.
+pub fn cores_within(cgroup: &Cgroup) -> f64 {
+    let allowed =
+        rustix::thread::sched_getaffinity(None).map_or_else(|_| cpus(), |set| set.count());
+    cgroup.inherited_cpu_cap().unwrap_or(f64::INFINITY).min(allowed.into())
 }
 
 /// The logical CPUs that this process may use, given its affinity and its cgroup's quota.

@@ -53,11 +53,20 @@ impl EnforcerConfig {
             return Err(settings.invalid(&keys::MONITOR_INTERVAL, "it must be from 10 ms to 1 h"));
         }
         let name = node_name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let cgroups = cgroups(settings)?;
+        // Limits on the daemon's own cgroup do not bind containers beneath another.
+        let parent = match &cgroups {
+            Cgroups::Beneath(name) => Cgroup::named(name),
+            Cgroups::BeneathOwn | Cgroups::Off => Cgroup::at_start(),
+        };
         Ok(Self {
-            cgroups: cgroups(settings)?,
-            node: Some(Node { name: format!("creel-{name}"), memory: node_memory(settings)? }),
+            cgroups,
+            node: Some(Node {
+                name: format!("creel-{name}"),
+                memory: node_memory(settings, &parent)?,
+            }),
             mode: mode(settings)?,
-            cpu: cpu_policy(settings, node_vcores)?,
+            cpu: cpu_policy(settings, &parent, node_vcores)?,
             virtual_ratio: virtual_ratio(settings)?,
             interval,
         })
@@ -66,7 +75,7 @@ impl EnforcerConfig {
     /// For one command outside any node.
     pub fn for_command(mode: MemoryMode, cores_per_vcore: Option<f64>) -> Self {
         let cpu = CpuPolicy {
-            cpus: cpus(),
+            cpus: machine::cores_within(&Cgroup::at_start()),
             percent: 100,
             node_vcores: 1,
             strict: false,
@@ -112,7 +121,11 @@ fn virtual_ratio(settings: &Settings) -> Result<Option<f64>, SettingError> {
     }
 }
 
-fn cpu_policy(settings: &Settings, node_vcores: u32) -> Result<CpuPolicy, SettingError> {
+fn cpu_policy(
+    settings: &Settings,
+    parent: &Cgroup,
+    node_vcores: u32,
+) -> Result<CpuPolicy, SettingError> {
     // `NodeManagerHardwareUtils` takes anything above 100 as 100.
     let percent = settings.get(&keys::CPU_PERCENT)?.min(100);
     if percent == 0 {
@@ -123,17 +136,17 @@ fn cpu_policy(settings: &Settings, node_vcores: u32) -> Result<CpuPolicy, Settin
         return Err(settings.invalid(&keys::CORES_PER_VCORE, "it must be above 0"));
     }
     let strict = settings.get(&keys::STRICT_CPU)?;
-    Ok(CpuPolicy { cpus: cpus(), percent, node_vcores, strict, cores_per_vcore })
+    Ok(CpuPolicy {
+        cpus: machine::cores_within(parent),
+        percent,
+        node_vcores,
+        strict,
+        cores_per_vcore,
+    })
 }
 
-/// v1 refuses a cap above one that is further up, which may be a fraction of a core.
-fn cpus() -> f64 {
-    let whole = f64::from(machine::cpus());
-    Cgroup::at_start().inherited_cpu_cap().map_or(whole, |cap| cap.min(whole))
-}
-
-fn node_memory(settings: &Settings) -> Result<NodeMemory, SettingError> {
-    let machine = machine::usable_memory_bytes()
+fn node_memory(settings: &Settings, parent: &Cgroup) -> Result<NodeMemory, SettingError> {
+    let machine = machine::memory_bytes_within(parent)
         .map_err(|error| settings.invalid(&keys::NODE_MEMORY_LIMIT, error))?;
     let reserve = settings.get(&keys::MEMORY_RESERVE)?.map(|size| size.0);
     if reserve.is_some_and(|reserve| reserve >= machine) {

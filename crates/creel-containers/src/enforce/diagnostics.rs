@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use creel_model::events::enforcement::EnforcementEvent;
 use creel_model::settings::keys::enforcement as keys;
 use creel_model::{ByteSize, ExitStatus};
 
@@ -24,6 +25,8 @@ pub(super) enum Cause<'a> {
     Evicted {
         used_bytes: u64,
         limit_bytes: u64,
+        /// The part of the use that belongs to no container.
+        orphaned_bytes: u64,
         ranking: &'a [Ranked],
     },
     /// The kernel killed in it when the node or the machine ran out.
@@ -46,7 +49,13 @@ impl Case<'_> {
         };
         let mut lines =
             vec![self.headline(cause), self.breakdown(cause), self.processes(cause), self.growth()];
-        if let Cause::Evicted { ranking, .. } = cause {
+        if let Cause::Evicted { ranking, orphaned_bytes, limit_bytes, .. } = cause {
+            // A smaller remainder may be only what grew between two readings.
+            if orphaned_bytes > limit_bytes / 8 {
+                lines.push(
+                    EnforcementEvent::Clogged { orphaned: ByteSize(orphaned_bytes) }.to_string(),
+                );
+            }
             lines.push("Order of eviction:".to_owned());
             lines.extend(self.ranking(ranking));
         }

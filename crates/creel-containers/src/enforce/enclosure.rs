@@ -24,7 +24,14 @@ impl Enclosure {
         let key = enforcer.0.roster.add(container.clone());
         let enclosure = Self { enforcer, container, key };
         let cgroup = &enclosure.container.cgroup;
-        cgroup.create().and_then(|()| enclosure.limit()).inspect_err(|_| drop(cgroup.remove()))?;
+        if let Err(error) = cgroup.create().and_then(|()| enclosure.limit()) {
+            if cgroup.pids().unwrap_or_default().is_empty() {
+                let _ = cgroup.remove();
+                return Err(error);
+            }
+            // An adopted container must not lose its life over a limit that cannot be renewed.
+            enclosure.container.report_trouble(format_args!("its limits are not renewed: {error}"));
+        }
         Ok(enclosure)
     }
 
@@ -76,8 +83,8 @@ impl Enclosure {
     }
 
     fn limit(&self) -> io::Result<()> {
-        self.container.limit_cpu(&self.enforcer.0.cpu.lock())?;
-        self.container.limit_memory()
+        let cpu = self.container.limit_cpu(&self.enforcer.0.cpu.lock());
+        self.container.limit_memory().and(cpu)
     }
 
     fn set_alarm(&self) {

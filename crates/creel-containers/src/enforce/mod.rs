@@ -178,7 +178,11 @@ impl Shared {
         if thread.is_none() {
             let total = self.config.node.as_ref().map(|node| {
                 let gauge = self.hierarchy.containers.memory_gauge()?;
-                io::Result::Ok(NodeTotal { limit_bytes: node.memory.limit_bytes, gauge })
+                io::Result::Ok(NodeTotal {
+                    limit_bytes: node.memory.limit_bytes,
+                    gauge,
+                    events: self.events.clone(),
+                })
             });
             let monitor =
                 Monitor::new(self.roster.clone(), self.config.interval, total.transpose()?);

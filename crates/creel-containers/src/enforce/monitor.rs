@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use creel_linux::cgroup::{Cgroup, MemoryGauge};
+use creel_model::events::enforcement::EnforcementEvent;
+use creel_model::{ByteSize, Events};
 use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -25,6 +27,8 @@ const ALARM_REST: Duration = Duration::from_millis(20);
 /// The node is read as often as if its containers grew this fast.
 const FASTEST_GROWTH_BYTES_PER_MILLI: u64 = 8 << 20;
 const MIN_NODE_DELAY: Duration = Duration::from_millis(20);
+/// A node that stays over its limit, as in observe mode, must not cost a whole core.
+const REST_PER_EFFORT: u32 = 10;
 const MAX_EVENTS: usize = 64;
 const DOORBELL: u64 = u64::MAX;
 
@@ -129,6 +133,7 @@ impl Roster {
 pub(super) struct NodeTotal {
     pub(super) limit_bytes: u64,
     pub(super) gauge: Option<MemoryGauge>,
+    pub(super) events: Events,
 }
 
 pub(super) struct Monitor {
@@ -137,6 +142,8 @@ pub(super) struct Monitor {
     node: Option<NodeTotal>,
     /// Readings that cannot wait for the next tick.
     early: HashMap<u64, Appointment>,
+    /// Files on tmpfs that belong to no container fill the node.
+    is_clogged: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -148,7 +155,7 @@ struct Appointment {
 
 impl Monitor {
     pub(super) fn new(roster: Arc<Roster>, interval: Duration, node: Option<NodeTotal>) -> Self {
-        Self { roster, interval, node, early: HashMap::new() }
+        Self { roster, interval, node, early: HashMap::new(), is_clogged: false }
     }
 
     pub(super) fn run(mut self) {
@@ -230,7 +237,7 @@ impl Monitor {
         }
         let room = limit_bytes.saturating_sub(used_bytes);
         let until_full = Duration::from_millis(room / FASTEST_GROWTH_BYTES_PER_MILLI);
-        until_full.max(MIN_NODE_DELAY)
+        until_full.max(MIN_NODE_DELAY).max(now.elapsed() * REST_PER_EFFORT)
     }
 
     fn relieve(&mut self, limit_bytes: u64, now: Instant) {
@@ -242,8 +249,17 @@ impl Monitor {
         // what the dying have freed meanwhile cannot cost another container its life.
         let dying = all.saturating_sub(living);
         let used_bytes = self.node_gauge_bytes().map_or(living, |all| all.saturating_sub(dying));
+        let orphaned_bytes = used_bytes.saturating_sub(living);
+        let was_clogged = std::mem::replace(&mut self.is_clogged, orphaned_bytes >= limit_bytes);
+        if self.is_clogged {
+            // Evicting every container would not be enough.
+            if let Some(node) = self.node.as_ref().filter(|_| !was_clogged) {
+                node.events.emit(EnforcementEvent::Clogged { orphaned: ByteSize(orphaned_bytes) });
+            }
+            return;
+        }
         let ranking = eviction::choose(candidates, used_bytes.saturating_sub(limit_bytes));
-        let cause = Cause::Evicted { used_bytes, limit_bytes, ranking: &ranking };
+        let cause = Cause::Evicted { used_bytes, limit_bytes, orphaned_bytes, ranking: &ranking };
         for victim in ranking.iter().filter(|entry| entry.evicted) {
             let container = containers.iter().find(|it| it.name == victim.candidate.name);
             container.inspect(|container| container.evict(cause, now));

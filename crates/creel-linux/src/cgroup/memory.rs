@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
 use rustix::event::{EventfdFlags, PollFlags, eventfd};
 use serde::{Deserialize, Serialize};
@@ -53,7 +54,8 @@ impl Cgroup {
         let folder = self.folder(Controller::Memory)?;
         match folder.version {
             Version::V1 => {
-                let stat = kernel_file::read(folder.path.join("memory.stat")).ok()?;
+                let read = |path: &Path| kernel_file::read(path.join("memory.stat")).ok();
+                let stat = folder.path.ancestors().find_map(read)?;
                 field(&stat, "hierarchical_memory_limit").filter(|limit| *limit < V1_UNLIMITED)
             }
             Version::V2 => (folder.path.ancestors())

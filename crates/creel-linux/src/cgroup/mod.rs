@@ -97,6 +97,14 @@ impl Cgroup {
         Self { folders: layout::hierarchies().iter().map(layout::Hierarchy::own_folder).collect() }
     }
 
+    /// The cgroup that [`Parent::open`] would use for this name.
+    pub fn named(name: &Path) -> Self {
+        let locate = |hierarchy: &layout::Hierarchy| {
+            Some(Folder { path: hierarchy.locate(name)?, ..hierarchy.own_folder() })
+        };
+        Self { folders: layout::hierarchies().iter().filter_map(locate).collect() }
+    }
+
     pub fn child(&self, name: &str) -> Self {
         let beneath = |folder: &Folder| Folder { path: folder.path.join(name), ..folder.clone() };
         Self { folders: self.folders.iter().map(beneath).collect() }

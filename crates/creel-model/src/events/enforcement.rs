@@ -53,6 +53,10 @@ pub enum EnforcementEvent {
         exit_status: ExitStatus,
         diagnostics: String,
     },
+    /// Memory that no kill can free.
+    Clogged {
+        orphaned: ByteSize,
+    },
     Trouble {
         container: String,
         problem: String,
@@ -80,6 +84,11 @@ impl fmt::Display for EnforcementEvent {
                 f,
                 "observe mode would have killed {container} with {exit_status}: {diagnostics}"
             ),
+            Self::Clogged { orphaned } => write!(
+                f,
+                "ended containers left {orphaned} of shared memory or files on tmpfs, which no \
+                 eviction frees: look in /dev/shm and at ipcs"
+            ),
             Self::Trouble { container, problem } => write!(f, "{container}: {problem}"),
         }
     }
@@ -88,7 +97,9 @@ impl fmt::Display for EnforcementEvent {
 impl Describe for EnforcementEvent {
     fn subject(&self) -> Subject {
         match self {
-            Self::NodeLimits { .. } | Self::CpuCapsChanged { .. } => Subject::Machine,
+            Self::NodeLimits { .. } | Self::CpuCapsChanged { .. } | Self::Clogged { .. } => {
+                Subject::Machine
+            }
             Self::Killed { container, .. }
             | Self::WouldHaveKilled { container, .. }
             | Self::Trouble { container, .. } => {

@@ -4,10 +4,11 @@ use std::fs;
 use std::sync::Arc;
 
 use creel_containers::enforce::{DirectWarden, Enforcer, EnforcerConfig};
+use creel_linux::cgroup::Cgroup;
 use creel_model::{Events, Settings};
 use creel_testkit::{Scratch, needs_root, wait_until};
 
-use crate::support::{Container, IDLE, Node, assert_mentions, grant, hold, in_guest};
+use crate::support::{Container, IDLE, MB, Node, assert_mentions, grant, hold, in_guest};
 
 #[test]
 fn short_containers_leave_no_cgroup_process_or_descriptor() {
@@ -107,4 +108,39 @@ fn a_named_parent_that_cannot_be_used_is_refused_with_the_path_and_the_cure() {
     let config = EnforcerConfig::from_settings(&settings, "node", 1).unwrap();
     let error = Enforcer::new(config, Events::discard()).err().unwrap().to_string();
     assert_mentions(&error, &["/sys/fs/cgroup/", "cgroup.procs/creel", "Delegate=yes"]);
+}
+
+#[test]
+fn a_node_takes_its_size_from_the_limits_on_its_named_parent() {
+    needs_root!();
+    let node = Node::start(&[]);
+    let name = node.outer.groups()[0].file_name().unwrap();
+    let parent = Cgroup::named(name.as_ref());
+    parent.set_memory_limit(Some(1000 * MB)).unwrap();
+    parent.set_cpu_cap(Some(0.75)).unwrap();
+
+    let settings = Settings::default().with("creel.cgroups.parent", name.display());
+    let config = EnforcerConfig::from_settings(&settings, "second", 1).unwrap();
+    let status = Enforcer::new(config, Events::discard()).unwrap().status();
+    assert_eq!((status.node_memory_limit_bytes, status.node_cores), (Some(900 * MB), 0.75));
+}
+
+#[test]
+fn a_container_whose_cap_cannot_be_renewed_is_adopted_all_the_same() {
+    needs_root!();
+    let mut node = Node::start(&[]);
+    let running = node.launch("running", 64, IDLE);
+    let shell = running.shell;
+    // v1 refuses a cap below that of a cgroup beneath.
+    for folder in running.folders().iter().filter(|it| it.join("cpu.cfs_quota_us").exists()) {
+        fs::create_dir(folder.join("child")).unwrap();
+        fs::write(folder.join("child/cpu.cfs_quota_us"), "90000").unwrap();
+    }
+    drop(running);
+    node.restart();
+    node.enforcer.set_cores_per_vcore(Some(0.1));
+
+    let enclosure = node.enforcer.enclose(grant("running", 64)).unwrap();
+    node.enforcer.remove_strays();
+    Container { enclosure, shell }.assert_spared();
 }

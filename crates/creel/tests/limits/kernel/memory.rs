@@ -1,7 +1,9 @@
 //! A node's memory modes, and its total.
 
 use creel_containers::enforce::{Grant, Role};
+use creel_linux::spawn::Spawn;
 use creel_testkit::{Scratch, needs_root, wait_until};
+use rustix::process::{WaitOptions, waitpid};
 
 use crate::support::{IDLE, MB, Node, assert_mentions, grant, hold, on_disk};
 
@@ -110,4 +112,28 @@ fn a_resized_container_is_held_to_its_new_grant() {
 
     container.enclosure.resize(48 * MB, 1).unwrap();
     assert_mentions(&container.verdict().diagnostics, &["of 48 MB physical memory used"]);
+}
+
+#[test]
+fn files_left_on_tmpfs_are_named_and_do_not_empty_the_node() {
+    needs_root!();
+    let node = Node::start(&[ELASTIC, ("creel.memory.node-limit", "64m")]);
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let fill =
+        format!("dd if=/dev/zero of={}/data bs=1M count=100; {IDLE}", folder.path().display());
+    let verdict = node.launch("litterer", 32, &fill).verdict();
+    assert_eq!(verdict.exit_status.0, -102);
+
+    // Its own buffer was part of its use, so what it left may be just under the limit.
+    let unwatched = node.enforcer.enclose(grant("unwatched", 32)).unwrap();
+    let mut dd = std::process::Command::new("dd");
+    dd.args(["if=/dev/zero", "bs=1M", "count=8", "status=none"])
+        .arg(format!("of={}/more", folder.path().display()));
+    let spawn = Spawn { placement: &unwatched.placement(), new_session: false, user: None };
+    waitpid(Some(spawn.start(dd).unwrap()), WaitOptions::empty()).unwrap();
+    unwatched.finish();
+
+    let bystander = node.launch_holding(grant("bystander", 32), 8);
+    wait_until("the cause is named", || node.log().contains("look in /dev/shm"));
+    bystander.assert_spared();
 }
