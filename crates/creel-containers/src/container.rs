@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use creel_machine::budget::Ticket;
 use creel_model::stored::Format;
 use creel_model::{ContainerId, Resources, Workload};
 use parking_lot::Mutex;
@@ -83,6 +84,7 @@ pub struct State {
     pub phase: Phase,
     /// With the size that it enforces.
     pub enclosure: Option<(Arc<Enclosure>, Resources)>,
+    pub ticket: Option<Ticket>,
     pub final_usage: Usage,
 }
 
@@ -94,6 +96,7 @@ impl Container {
                 record,
                 phase,
                 enclosure: None,
+                ticket: None,
                 final_usage: Usage::default(),
             }),
             slot,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
+use creel_machine::budget::Budget;
 use creel_model::auxiliary::{self, AuxiliaryServices};
 use creel_model::events::container::ContainerEvent;
 use creel_model::{ApplicationId, ContainerId, Events};
@@ -33,6 +34,7 @@ pub struct Node {
     pub address: NodeAddress,
     pub helper: Helper,
     pub enforcer: Enforcer,
+    pub budget: Option<Budget>,
     pub events: Events,
     pub services: AuxiliaryServices,
     pub aggregator: Option<Arc<dyn LogAggregator>>,

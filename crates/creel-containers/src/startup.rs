@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use creel_machine::budget::Budget;
 use creel_machine::disk_health::Policy;
 use creel_model::auxiliary::AuxiliaryServices;
 use creel_model::events::container::ContainerEvent;
@@ -36,6 +37,8 @@ const LOCK_POLL: Duration = Duration::from_millis(20);
 pub struct Collaborators {
     pub helper: Helper,
     pub enforcer: Enforcer,
+    /// Without one, every container starts at once.
+    pub budget: Option<Budget>,
     pub events: Events,
     /// A folder of its own, for the records that a restart needs.
     pub state_dir: PathBuf,
@@ -66,8 +69,16 @@ pub fn start(
     with: Collaborators,
     runtime: Handle,
 ) -> Result<Arc<Node>, StartError> {
-    let Collaborators { helper, enforcer, events, state_dir, node: address, services, aggregator } =
-        with;
+    let Collaborators {
+        helper,
+        enforcer,
+        budget,
+        events,
+        state_dir,
+        node: address,
+        services,
+        aggregator,
+    } = with;
     let policy = config.disk_policy;
     let until_full = Policy {
         max_used_percent: 100.0,
@@ -101,6 +112,7 @@ pub fn start(
         address,
         helper,
         enforcer,
+        budget,
         events,
         services,
         aggregator,

@@ -49,6 +49,7 @@ fn run(config: ContainersConfig, enforcer: &Enforcer) -> Result<String, Error> {
     let collaborators = Collaborators {
         helper,
         enforcer: enforcer.clone(),
+        budget: None,
         events: Events::discard(),
         state_dir: config.local_dirs[0].join("state"),
         node: NodeAddress { host: "localhost".to_owned(), port: 0, http_port: 0 },

@@ -1,26 +1,14 @@
 //! Pressure stall information: how long tasks waited for a resource.
 
-use serde::Serialize;
-
 use crate::{features, kernel_file};
 
-/// The percentage of the last ten seconds in which some task of the machine was stalled.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Pressure {
-    pub cpu_percent: f64,
-    pub memory_percent: f64,
-}
-
-/// `None` where the kernel keeps no such figures.
-pub fn read() -> Option<Pressure> {
+/// The percentage of the last ten seconds in which some task of the machine waited for memory.
+/// `None` where the kernel keeps no such figure.
+pub fn memory_stall_percent() -> Option<f64> {
     if !features::available().pressure {
         return None;
     }
-    let stalled = |path| parse(&kernel_file::read(path).ok()?);
-    Some(Pressure {
-        cpu_percent: stalled("/proc/pressure/cpu")?,
-        memory_percent: stalled("/proc/pressure/memory")?,
-    })
+    parse(&kernel_file::read("/proc/pressure/memory").ok()?)
 }
 
 fn parse(text: &str) -> Option<f64> {

@@ -68,6 +68,7 @@ impl Driver {
         {
             let state = &mut *self.container.state.lock();
             (state.phase, state.enclosure, state.final_usage) = (Phase::Exited, None, usage);
+            state.ticket = None;
             (state.record.ending, state.record.finished_ms) = (Some(ending.clone()), Some(now));
             let request = Arc::make_mut(&mut state.record.request);
             (request.commands, request.environment, request.resources, request.credentials) =

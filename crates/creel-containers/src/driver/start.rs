@@ -46,6 +46,19 @@ impl Driver {
 
     pub(super) async fn admit(&self) -> Progress {
         self.container.state.lock().phase = Phase::Scheduled;
+        if let Some(budget) = &self.node.budget {
+            let request = self.container.request();
+            match budget.admit(request.resource, request.is_application_master).await {
+                Ok(ticket) => self.container.state.lock().ticket = Some(ticket),
+                Err(refusal) => {
+                    let reason = format!("The container is handed back because {refusal}.");
+                    return Progress::Plain(Input::Failed(Ending::new(
+                        ExitStatus::PREEMPTED,
+                        reason,
+                    )));
+                }
+            }
+        }
         Progress::Plain(Input::Admitted)
     }
 

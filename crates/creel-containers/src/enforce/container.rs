@@ -7,8 +7,8 @@ use std::{fmt, io};
 
 use creel_linux::cgroup::{Cgroup, Controller, MemoryAlarm, Version};
 use creel_linux::process::ProcessId;
-use creel_model::Events;
 use creel_model::events::enforcement::{EnforcementEvent, MemoryMode};
+use creel_model::{ByteSize, Events, Resources};
 use parking_lot::Mutex;
 
 use super::config::EnforcerConfig;
@@ -69,6 +69,11 @@ impl Container {
 
     pub(super) fn usage(&self) -> Usage {
         self.state.lock().history.usage
+    }
+
+    pub(super) fn size(&self) -> Resources {
+        let grant = &self.state.lock().grant;
+        Resources::new(ByteSize(grant.memory_bytes).as_mb(), grant.vcores)
     }
 
     pub(super) fn set_size(&self, memory_bytes: u64, vcores: u32) {

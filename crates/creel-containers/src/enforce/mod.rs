@@ -23,9 +23,10 @@ use std::thread::{self, JoinHandle};
 
 use creel_linux::cgroup::{Controller, Placement, Version};
 use creel_linux::features::{self, Features};
+use creel_machine::budget::Load;
 use creel_model::events::enforcement::EnforcementEvent;
 pub use creel_model::events::enforcement::MemoryMode;
-use creel_model::{ByteSize, Events};
+use creel_model::{ByteSize, Events, Resources};
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -128,6 +129,20 @@ impl Enforcer {
 
     pub fn set_cores_per_vcore(&self, cores: Option<f64>) {
         self.change_cpu(|policy| policy.cores_per_vcore = cores);
+    }
+
+    /// All containers together, for the budget of a node whose own size is `own_size`.
+    pub fn load(&self, own_size: Resources) -> Load {
+        let Shared { config, hierarchy, roster, .. } = &*self.0;
+        let containers = roster.containers();
+        let measured = hierarchy.containers.memory_gauge().ok().flatten().map(|gauge| gauge.read());
+        let used_bytes = match measured {
+            Some(Ok(memory)) => memory.used_bytes(),
+            _ => containers.iter().map(|(_, container)| container.usage().memory_bytes).sum(),
+        };
+        let granted = containers.iter().map(|(_, container)| container.size()).sum();
+        let limit_bytes = config.node.as_ref().map_or(u64::MAX, |node| node.memory.limit_bytes);
+        Load { own_size, granted, used_bytes, limit_bytes }
     }
 
     pub fn status(&self) -> EnforcerStatus {

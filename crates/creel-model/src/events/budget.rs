@@ -4,16 +4,94 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Describe;
+use super::{Describe, Severity};
+use crate::{ByteSize, Resources};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BudgetMode {
+    Off,
+    Observe,
+    On,
+}
+
+/// The pressure ladder, cheapest step first. Beyond its top, the enforcer evicts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rung {
+    ShrinkShuffle,
+    SlowPushes,
+    StopAdmitting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResizeReason {
+    RoomToSpare,
+    QueueStuck,
+    MemoryStalls,
+    MemoryShort,
+    Idle,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum BudgetEvent {}
+pub enum BudgetEvent {
+    Resized {
+        size: Resources,
+        percent: u32,
+        reason: ResizeReason,
+    },
+    /// `freed` is what shuffle gave back by the next reading.
+    Climbed {
+        rung: Rung,
+        used: ByteSize,
+        capacity: ByteSize,
+        freed: ByteSize,
+    },
+    Eased {
+        rung: Rung,
+    },
+    /// A decision that observe mode did not carry out.
+    Observed {
+        decision: Box<BudgetEvent>,
+    },
+}
 
 impl fmt::Display for BudgetEvent {
-    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {}
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resized { size, percent, reason } => {
+                let why = match reason {
+                    ResizeReason::RoomToSpare => "its containers leave room to spare",
+                    ResizeReason::QueueStuck => "its queue does not drain",
+                    ResizeReason::MemoryStalls => "tasks are waiting for memory",
+                    ResizeReason::MemoryShort => "its memory is nearly full",
+                    ResizeReason::Idle => "the extra is not asked for",
+                };
+                write!(f, "the node offers {size}, {percent}% of its own size: {why}")
+            }
+            Self::Climbed { rung, used, capacity, freed } => {
+                write!(f, "with {used} of {capacity} in use, the node starts {rung}; {freed} freed")
+            }
+            Self::Eased { rung } => write!(f, "memory has eased, and the node stops {rung}"),
+            Self::Observed { decision } => write!(f, "observed only: {decision}"),
+        }
     }
 }
 
-impl Describe for BudgetEvent {}
+impl fmt::Display for Rung {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ShrinkShuffle => "shrinking shuffle buffers",
+            Self::SlowPushes => "slowing pushes",
+            Self::StopAdmitting => "holding back new containers",
+        })
+    }
+}
+
+impl Describe for BudgetEvent {
+    fn severity(&self) -> Severity {
+        if matches!(self, Self::Climbed { .. }) { Severity::Warning } else { Severity::Notice }
+    }
+}

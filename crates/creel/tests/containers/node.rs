@@ -147,6 +147,7 @@ impl Setup {
         let collaborators = Collaborators {
             helper,
             enforcer,
+            budget: None,
             events: Events::new(move |event| *sink.lock() += &format!("{event}\n")),
             state_dir,
             node: NodeAddress { host: "localhost".to_owned(), port: 1234, http_port: 5678 },

@@ -1,5 +1,6 @@
 //! The real daemon's side of YARN's protocols, under a scripted ResourceManager.
 
+mod budget;
 mod draining;
 mod heartbeats;
 mod resizing;

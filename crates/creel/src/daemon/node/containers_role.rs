@@ -10,6 +10,8 @@ use creel_containers::{
     Collaborators, Containers, ContainersConfig, Helper, NodeAddress, Shutdown,
 };
 use creel_linux::user::User;
+use creel_machine::budget::{Budget, BudgetConfig};
+use creel_machine::ledger::Ledger;
 use creel_model::auxiliary::AuxiliaryServices;
 use creel_model::settings::keys::daemon as keys;
 use creel_model::{Events, Settings};
@@ -17,6 +19,7 @@ use creel_yarn::aggregation::{AggregationConfig, Aggregator};
 use creel_yarn::node::{self as yarn, Departure, LogReports, NodeConfig, NodeParts};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::steering::Steering;
 use super::{Stop, stable_name};
 use crate::daemon::listeners::{Listeners, Web, reachable_name};
 use crate::daemon::status::NodeStatus;
@@ -29,6 +32,7 @@ pub struct Groundwork {
     config: ContainersConfig,
     yarn: NodeConfig,
     aggregation: Option<AggregationConfig>,
+    budget: Option<Budget>,
     enforcer: Tidied,
     helper: Helper,
 }
@@ -53,6 +57,7 @@ impl Groundwork {
         let config = ContainersConfig::from_settings(settings)?;
         let yarn = NodeConfig::from_settings(settings)?;
         let aggregation = AggregationConfig::from_settings(settings)?;
+        let budget = BudgetConfig::from_settings(settings)?.map(Budget::new);
         let vcores = yarn.size(&dir.join(YARN_STATE)).vcores;
         let limits = EnforcerConfig::from_settings(settings, &stable_name(dir), vcores)?;
         let enforcer = Tidied(Enforcer::new(limits, events)?);
@@ -64,7 +69,7 @@ impl Groundwork {
             }
             None => Helper::unprivileged(&config)?,
         };
-        Ok(Self { config, yarn, aggregation, enforcer, helper })
+        Ok(Self { config, yarn, aggregation, budget, enforcer, helper })
     }
 
     pub(super) fn bind(self, settings: &Settings, listeners: &mut Listeners) -> Result<Bound> {
@@ -93,10 +98,11 @@ impl Bound {
         dir: &Path,
         http_port: u16,
         services: AuxiliaryServices,
+        ledger: Option<Ledger>,
         events: Events,
     ) -> Result<ContainersRole> {
         let Self {
-            groundwork: Groundwork { config, yarn, aggregation, enforcer, helper },
+            groundwork: Groundwork { config, yarn, aggregation, budget, enforcer, helper },
             host,
             listener,
         } = self;
@@ -108,6 +114,7 @@ impl Bound {
         let collaborators = Collaborators {
             helper: helper.clone(),
             enforcer: enforcer.0.clone(),
+            budget: budget.clone(),
             events: events.clone(),
             state_dir: dir.join("containers"),
             node,
@@ -121,11 +128,15 @@ impl Bound {
             listener,
             http_port,
             containers: containers.clone(),
-            events,
+            events: events.clone(),
             state_dir: dir.join(YARN_STATE),
             log_reports,
         };
         let yarn = yarn::Node::start(yarn, parts)?;
+        if let Some(budget) = &budget {
+            let steering = Steering { enforcer: enforcer.0.clone(), yarn: yarn.clone() };
+            budget.start(steering, ledger, events)?;
+        }
 
         let (mut sizes, limits) = (yarn.sizes(), enforcer.0.clone());
         sizes.mark_changed();
@@ -135,7 +146,7 @@ impl Bound {
                 let _ = tokio::task::spawn_blocking(move || limits.set_node_vcores(vcores)).await;
             }
         }));
-        Ok(ContainersRole { containers, yarn, helper, enforcer, _follow_size })
+        Ok(ContainersRole { containers, yarn, helper, budget, enforcer, _follow_size })
     }
 }
 
@@ -143,6 +154,7 @@ pub struct ContainersRole {
     pub containers: Containers,
     pub yarn: yarn::Node,
     pub helper: Helper,
+    budget: Option<Budget>,
     enforcer: Tidied,
     _follow_size: AbortOnDropHandle<()>,
 }
@@ -162,6 +174,7 @@ impl ContainersRole {
         status.add("yarn", &yarn);
         status.add("containers", &summary);
         status.add("enforcement", &enforcement);
+        self.budget.iter().for_each(|budget| status.add("budget", &budget.status()));
     }
 
     /// Applies what can change while containers run. Nothing changes if a value is bad.
@@ -186,6 +199,7 @@ impl ContainersRole {
                 self.containers.shutdown(Shutdown::RemoveAll).await;
             }
         }
+        self.budget.iter().for_each(Budget::shutdown);
         self.enforcer.0.shutdown();
     }
 }

@@ -4,6 +4,7 @@ mod containers_role;
 pub mod drain;
 mod services;
 mod shuffle_role;
+mod steering;
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -93,7 +94,11 @@ impl Node {
         if let Some(bound) = containers {
             let (services, own) = services.open(&node.dir, node.shuffle.as_ref())?;
             node.node_local = own;
-            match bound.start(&node.dir, listener.local_addr()?.port(), services, events).await {
+            let ledger = node.shuffle.as_ref().map(|role| role.ledger.clone());
+            match bound
+                .start(&node.dir, listener.local_addr()?.port(), services, ledger, events)
+                .await
+            {
                 Ok(role) => node.containers = Some(role),
                 Err(error) => {
                     node.stop(Stop::Restart).await;

@@ -1,0 +1,40 @@
+use std::time::Duration;
+
+use creel_model::events::budget::BudgetMode;
+use creel_model::settings::keys::budget as keys;
+use creel_model::{SettingError, Settings};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BudgetConfig {
+    pub(super) mode: BudgetMode,
+    pub(super) max_overcommit: f64,
+    pub(super) growth_interval: Duration,
+    pub(super) warm_up: Duration,
+    pub(super) max_cpu_percent: f64,
+    pub(super) max_stall_percent: f64,
+    pub(super) max_queue_length: usize,
+    pub(super) max_queue_wait: Duration,
+}
+
+impl BudgetConfig {
+    /// `None` if the budget is off.
+    pub fn from_settings(settings: &Settings) -> Result<Option<Self>, SettingError> {
+        let config = Self {
+            mode: settings.get(&keys::MODE)?,
+            max_overcommit: settings.get(&keys::MAX_OVERCOMMIT)?,
+            growth_interval: settings.get(&keys::GROWTH_INTERVAL)?,
+            warm_up: settings.get(&keys::WARM_UP)?,
+            max_cpu_percent: settings.get(&keys::MAX_CPU_PERCENT)?,
+            max_stall_percent: settings.get(&keys::MAX_STALL_PERCENT)?,
+            max_queue_length: settings.get(&keys::MAX_QUEUE_LENGTH)?,
+            max_queue_wait: settings.get(&keys::MAX_QUEUE_WAIT)?,
+        };
+        if !(1.0..=10.0).contains(&config.max_overcommit) {
+            return Err(settings.invalid(&keys::MAX_OVERCOMMIT, "it must be from 1 to 10"));
+        }
+        if config.max_queue_length == 0 {
+            return Err(settings.invalid(&keys::MAX_QUEUE_LENGTH, "it must be at least 1"));
+        }
+        Ok((config.mode != BudgetMode::Off).then_some(config))
+    }
+}

@@ -1,0 +1,169 @@
+use creel_model::Settings;
+use creel_model::events::budget::ResizeReason;
+
+use super::*;
+
+const GB: u64 = 1 << 30;
+const OWN_SHUFFLE: u64 = 2 * GB;
+
+pub(super) fn config() -> BudgetConfig {
+    BudgetConfig::from_settings(&Settings::default().with("creel.budget.mode", "on"))
+        .unwrap()
+        .unwrap()
+}
+
+fn gigabytes(count: u64) -> Resources {
+    Resources::new(count << 10, 1)
+}
+
+/// A node of 80 GB with a capacity of 100 GB, read once a second.
+struct Bench {
+    policy: Policy,
+    reading: Reading,
+    now: Duration,
+    log: Vec<BudgetEvent>,
+    answers: Vec<(u64, Result<(), Refusal>)>,
+}
+
+impl Bench {
+    fn new(granted_gb: u64, used_gb: u64) -> Self {
+        let reading = Reading {
+            own_size: Resources::new(80 << 10, 40),
+            granted: gigabytes(granted_gb),
+            capacity_bytes: 100 * GB,
+            container_bytes: used_gb * GB,
+            ..Reading::default()
+        };
+        let (now, log, answers) = Default::default();
+        Self { policy: Policy::new(config()), reading, now, log, answers }
+    }
+
+    fn run(&mut self, seconds: u32) -> Decision {
+        let tick = |_| {
+            self.now += Duration::from_secs(1);
+            let decision = self.policy.handle(self.now, &self.reading, OWN_SHUFFLE);
+            self.log.extend(decision.log.clone());
+            self.answers.extend(decision.answers.clone());
+            decision
+        };
+        (0..seconds).map(tick).fold(None, |_, decision| Some(decision)).unwrap()
+    }
+
+    fn request(&mut self, ticket: u64, size_gb: u64, is_master: bool) -> Result<(), Refusal> {
+        self.policy.admission.request(&config(), self.now, ticket, gigabytes(size_gb), is_master)
+    }
+
+    fn sizes(&self) -> Vec<(u32, ResizeReason)> {
+        let resize = |event: &BudgetEvent| match event {
+            BudgetEvent::Resized { percent, reason, .. } => Some((*percent, *reason)),
+            _ => None,
+        };
+        self.log.iter().filter_map(resize).collect()
+    }
+}
+
+#[test]
+fn it_is_off_until_a_setting_turns_it_on() {
+    assert_eq!(BudgetConfig::from_settings(&Settings::default()), Ok(None));
+    let too_little = Settings::default().with("creel.budget.max-overcommit", "0.5");
+    assert!(BudgetConfig::from_settings(&too_little).is_err());
+}
+
+#[test]
+fn it_grows_a_step_an_interval_up_to_the_factor_and_returns_when_idle() {
+    let mut bench = Bench::new(160, 40);
+    assert_eq!(bench.run(29).offer, None);
+    assert_eq!(bench.run(1).offer, Some(Resources::new(88 << 10, 44)));
+    assert_eq!(bench.run(3600).offer, Some(Resources::new(160 << 10, 80)));
+    assert_eq!(bench.sizes().len(), 10);
+
+    bench.reading.granted = gigabytes(10);
+    assert_eq!(bench.run(600).offer, None);
+}
+
+#[test]
+fn it_does_not_grow_for_honest_requests_busy_cpus_stalls_or_no_demand() {
+    let (mut busy, mut stalled) = (Bench::new(80, 30), Bench::new(80, 30));
+    (busy.reading.cpu_percent, stalled.reading.memory_stall_percent) = (99.0, 30.0);
+    for mut bench in [Bench::new(80, 76), busy, stalled, Bench::new(20, 5)] {
+        bench.run(3600);
+        assert_eq!(bench.log, []);
+    }
+}
+
+#[test]
+fn it_retreats_at_once_and_does_not_soon_retry_the_size_that_failed() {
+    let mut bench = Bench::new(160, 40);
+    bench.run(150);
+    bench.reading.memory_stall_percent = 30.0;
+    assert_eq!(bench.run(1).offer, None);
+    bench.reading.memory_stall_percent = 0.0;
+    assert_eq!(bench.run(290).offer, None);
+    bench.run(3600);
+    assert_eq!(bench.policy.overcommit.percent, 140);
+}
+
+#[test]
+fn young_containers_count_at_their_grant_and_masters_go_first() {
+    let mut bench = Bench::new(100, 50);
+    bench.reading.granted = gigabytes(200);
+    for (ticket, is_master) in [(1, false), (2, false), (3, true)] {
+        bench.request(ticket, 15, is_master).unwrap();
+    }
+    bench.run(10);
+    assert_eq!(bench.answers, [(3, Ok(())), (1, Ok(()))]);
+    bench.run(30);
+    assert_eq!(bench.answers[2..], [(2, Ok(()))]);
+}
+
+#[test]
+fn what_the_nodes_own_size_promised_is_admitted_even_on_busy_cpus() {
+    let mut bench = Bench::new(70, 70);
+    bench.reading.cpu_percent = 100.0;
+    bench.request(1, 10, false).unwrap();
+    bench.request(2, 1, false).unwrap();
+    bench.run(1);
+    assert_eq!(bench.answers, [(1, Ok(()))]);
+}
+
+#[test]
+fn a_stuck_queue_shrinks_the_node_and_is_bounded_in_length_and_time() {
+    let mut bench = Bench::new(160, 40);
+    bench.run(300);
+    bench.reading.container_bytes = 80 * GB;
+    (0..64).for_each(|ticket| bench.request(ticket, 8, false).unwrap());
+    assert_eq!(bench.request(64, 8, false), Err(Refusal::QueueFull(64)));
+    bench.request(65, 8, true).unwrap();
+
+    bench.run(120);
+    assert_eq!(bench.sizes().last(), Some(&(150, ResizeReason::QueueStuck)));
+    let too_long = Err(Refusal::WaitedTooLong(Duration::from_secs(120)));
+    assert_eq!(bench.answers.iter().filter(|(_, answer)| *answer == too_long).count(), 65);
+}
+
+#[test]
+fn shuffle_borrows_idle_memory_and_the_ladder_takes_it_back_in_order() {
+    let mut bench = Bench::new(80, 20);
+    assert!(bench.run(1).shuffle_capacity_bytes > 24 * GB);
+
+    (bench.reading.container_bytes, bench.reading.shuffle_bytes) = (94 * GB, 3 * GB);
+    assert_eq!(bench.run(1).shuffle_capacity_bytes, OWN_SHUFFLE / 2);
+    bench.reading.shuffle_bytes = GB;
+    assert_eq!(bench.run(1).shuffle_capacity_bytes, 8 << 20);
+    bench.reading.shuffle_bytes = 0;
+    assert_eq!(bench.run(2).offer, Some(Resources::new(64 << 10, 32)));
+    let climbs = bench.log.iter().filter_map(|event| match event {
+        BudgetEvent::Climbed { rung, freed, .. } => Some((*rung, freed.0 / GB)),
+        _ => None,
+    });
+    let expected = [(Rung::ShrinkShuffle, 2), (Rung::SlowPushes, 1), (Rung::StopAdmitting, 0)];
+    assert_eq!(climbs.collect::<Vec<_>>(), expected);
+
+    bench.reading.container_bytes = 70 * GB;
+    let calm = bench.run(400);
+    assert_eq!(
+        (bench.policy.ladder.rung(), calm.shuffle_capacity_bytes >= OWN_SHUFFLE),
+        (None, true)
+    );
+    assert_eq!(bench.sizes()[1], (100, ResizeReason::RoomToSpare));
+}

@@ -1,0 +1,21 @@
+//! Joins the machine's budget to the containers it measures and the size it steers.
+
+use creel_containers::enforce::Enforcer;
+use creel_machine::budget::{Load, Steered};
+use creel_model::Resources;
+use creel_yarn::node::Node;
+
+pub(super) struct Steering {
+    pub enforcer: Enforcer,
+    pub yarn: Node,
+}
+
+impl Steered for Steering {
+    fn load(&self) -> Load {
+        self.enforcer.load(*self.yarn.sizes().borrow())
+    }
+
+    fn offer(&self, size: Option<Resources>) {
+        self.yarn.offer(size);
+    }
+}
