@@ -19,15 +19,6 @@ use crate::cargo;
 const BENCHMARKS: &[Benchmark] =
     &[up_ready::BENCHMARK, enforcement::BENCHMARK, placement::BENCHMARK];
 
-/// Where Celeborn's servers are. Without them, a benchmark that needs them yields no figure.
-fn celeborn_home() -> Option<PathBuf> {
-    let home = env::var_os("CELEBORN_HOME").map(PathBuf::from);
-    if home.is_none() {
-        eprintln!("Skipping a benchmark that needs a Celeborn installation in CELEBORN_HOME");
-    }
-    home
-}
-
 /// Figures that share their set-up.
 struct Benchmark {
     figures: &'static [&'static str],
