@@ -5,6 +5,7 @@ mod disks;
 mod launch;
 mod localization;
 mod logs;
+mod migration;
 mod node;
 mod recovery;
 #[path = "../support/mod.rs"]
