@@ -23,14 +23,15 @@ pub async fn hold_to_cap(node: Arc<Node>, cap: ByteSize) {
         sleep(node.config.disk_use_interval).await;
         let before = std::mem::take(&mut without_tasks);
         for application in running(&node) {
+            // Before measuring, so that a task's last writes are never put down to its master.
+            let mut victims = node.containers_of(application.id);
+            victims.retain(|container| container.phase() < Phase::Exited);
+            let has_tasks =
+                victims.iter().any(|container| !container.request().is_application_master);
             let used = use_of(&node, &application, &node.local.readable(), &[]).await;
             let ending = (used > cap).then(|| over_cap(used, cap));
             application.over_disk_cap.lock().clone_from(&ending);
             let Some(ending) = ending else { continue };
-            let mut victims = node.containers_of(application.id);
-            victims.retain(|container| container.phase() == Phase::Running);
-            let has_tasks =
-                victims.iter().any(|container| !container.request().is_application_master);
             // The master takes the whole application with it, so it goes only if it is the one writing.
             if has_tasks || before.get(&application.id).is_none_or(|earlier| used <= *earlier) {
                 victims.retain(|container| !container.request().is_application_master);

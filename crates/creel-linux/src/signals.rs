@@ -68,6 +68,15 @@ pub(crate) fn unblock_all() {
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &signal_set(&[]), std::ptr::null_mut()) };
 }
 
+/// Undoes what `nohup` or a shell's `&` did to an ancestor: a script cannot trap a signal that it
+/// inherits as ignored. Safe to call between `fork` and `exec`.
+pub(crate) fn stop_ignoring() {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+        // SAFETY: the default action needs no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
 fn signal_set(signals: &[Signal]) -> libc::sigset_t {
     let mut set = MaybeUninit::zeroed();
     // SAFETY: the set is plain data, which `sigemptyset` initialises.

@@ -56,6 +56,7 @@ impl Spawn<'_> {
             }
             if new_session {
                 setsid().map_err(|errno| failed(DETACHING, errno.into()))?;
+                signals::stop_ignoring();
             }
             if let Some(user) = &user {
                 user.assume().map_err(|error| failed(CHANGING_USER, error))?;

@@ -146,8 +146,8 @@ fn a_stop_asks_first_and_then_kills_everything() {
 }
 
 #[test]
-fn a_signal_reaches_the_container() {
-    isolated(|root| {
+fn a_signal_reaches_the_container_even_if_the_daemon_ignores_it() {
+    isolated_under(&["env", "--ignore-signal=QUIT"], |root| {
         let node = Setup::new(root).start();
         node.keep_running(bash(
             1,

@@ -31,7 +31,7 @@ pub fn isolated_with_mounts(test: impl FnOnce(&Path)) {
     isolated_under(&["unshare", "--mount"], test);
 }
 
-fn isolated_under(wrapper: &[&str], test: impl FnOnce(&Path)) {
+pub fn isolated_under(wrapper: &[&str], test: impl FnOnce(&Path)) {
     match env::var_os(SCRATCH_VARIABLE) {
         Some(scratch) => test(Path::new(&scratch)),
         None => {

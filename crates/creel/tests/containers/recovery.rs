@@ -6,7 +6,7 @@ use creel_containers::ResourceKind::File;
 use creel_containers::Visibility::{Application, Public};
 use creel_containers::{ContainerRequest, LaunchError, Phase, Shutdown};
 use creel_model::ExitStatus;
-use creel_testkit::{Signal, needs_root, wait_until};
+use creel_testkit::{Signal, needs_root, wait_for, wait_until};
 
 use crate::launch::Recorder;
 use crate::node::*;
@@ -139,20 +139,31 @@ fn a_full_truncated_or_removed_state_folder_costs_no_running_container() {
         let pids: Vec<_> =
             (1..=4).map(|number| node.keep_running(waiting(root, number)).pid).collect();
 
-        sh(&format!("! cat /dev/zero >{state}/filler 2>&-"));
-        let refused = node.run(bash(10, "true"));
+        // A probe or a save that is under way may free a block after the filling.
+        let fill = || sh(&format!("! cat /dev/zero >>{state}/filler 2>&-"));
+        let mut numbers = 100..;
+        let refused = wait_for("a refusal", || {
+            fill();
+            let status = node.run(bash(numbers.next()?, "true"));
+            status.pid.is_none().then_some(status)
+        });
         assert_ended(&refused, -101, "The node takes no new containers");
         assert_ended(&refused, -101, &state);
         assert!(node.health().healthy);
         release(root, 1);
         assert_ended(&node.ended(id(1)), 7, "");
-        wait_until("the fault to be seen", || node.summary().refusing.is_some());
+        wait_until("the fault to be seen", || {
+            fill();
+            node.summary().refusing.is_some()
+        });
         sh(&format!("rm {state}/filler"));
         wait_until("service to resume", || node.summary().refusing.is_none());
         node.output(bash(11, "true"));
 
-        let damages =
-            [format!("truncate -s 5 {state}/*/*"), format!("umount -l {state} && rm -r {state}")];
+        let damages = [
+            format!("truncate -s 5 {state}/*/*"),
+            format!("umount -l {state} && mv {state} {state}-removed"),
+        ];
         for (number, damage) in (2..).zip(damages) {
             sh(&damage);
             node.shut_down(Shutdown::LeaveRunning);
