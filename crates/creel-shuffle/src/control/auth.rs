@@ -79,13 +79,10 @@ impl Gate {
 
     /// Takes a request's body, and gives the response's body or the failure's text.
     pub async fn handle(&mut self, body: Bytes) -> Result<Bytes, String> {
-        self.step(body).await.map_err(|error| {
-            // Java masters try to push secrets here, unauthenticated; that is no cause for alarm.
-            if !matches!(error, AuthError::Required) {
-                tracing::warn!("{error}");
-            }
-            error.to_string()
-        })
+        self.step(body)
+            .await
+            .map_err(|error| error.to_string())
+            .inspect_err(|error| tracing::warn!("refused a connection: {error}"))
     }
 
     async fn step(&mut self, body: Bytes) -> Result<Bytes, AuthError> {

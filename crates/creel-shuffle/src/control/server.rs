@@ -213,8 +213,8 @@ impl<E: Endpoint> Port<E> {
                         replies.spawn(async move { reply_frame(request_id, reply.await) });
                     }
                     (&Header::RpcRequest { request_id }, None, Some(gate)) => {
-                        send(stream, &reply_frame(request_id, gate.handle(frame.body).await))
-                            .await?;
+                        let reply = self.answer_stranger(gate, frame.body).await;
+                        send(stream, &reply_frame(request_id, reply)).await?;
                     }
                     _ => {
                         return Err(io::Error::other(
@@ -239,6 +239,15 @@ impl<E: Endpoint> Port<E> {
                     return Ok(Ending::Closed);
                 },
             }
+        }
+    }
+
+    /// Even a stranger may check the endpoint's name. From 0.7.0 on, `MasterClient` hides why that
+    /// check failed, so the refusal waits for the request itself, whose failure the client logs.
+    async fn answer_stranger(&self, gate: &mut Gate, request: Bytes) -> Result<Bytes, String> {
+        match Call::decode(request.clone()) {
+            Ok(Call::CheckExistence { endpoint }) => Ok(encode_existence(endpoint == self.name)),
+            _ => gate.handle(request).await,
         }
     }
 

@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use creel_wire::celeborn::data::Frame;
 use creel_wire::sasl::{self, DigestClient};
 
 use super::*;
@@ -44,6 +45,20 @@ async fn a_stranger_gets_nothing() {
         assert_refused(register(&mut client, "app", "mine now").await, "authentication failed");
         assert_refused(client.ask(&slots("app")).await, "celeborn.auth.enabled");
     }
+}
+
+#[tokio::test]
+async fn a_stranger_may_check_the_endpoint_s_name() {
+    const CHECK: &[u8] =
+        include_bytes!("../../../../creel-wire/src/celeborn/captured/check_existence.bin");
+    let stage = Stage::new(&AUTHENTICATED);
+    let (_master, _link) = stage.running().await;
+    let check = Frame::decode(&mut CHECK.into(), CHECK.len()).unwrap().unwrap().body;
+    assert_eq!(
+        stage.call_master().await.exchange(check.clone()).await.unwrap(),
+        encode_existence(true)
+    );
+    assert_eq!(stage.call_worker().await.exchange(check).await.unwrap(), encode_existence(false));
 }
 
 #[tokio::test]
