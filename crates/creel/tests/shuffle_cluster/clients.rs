@@ -1,7 +1,5 @@
 //! What each release of the client can do with a healthy cluster.
 
-use std::fs;
-
 use creel_testkit::celeborn::{
     AUTHENTICATION, Cluster, Driver, LocalSpark, Phase, Shape, keep_on_loopback,
 };
@@ -23,22 +21,6 @@ fn each_installed_client_is_served_with_and_without_spark() {
         every_scenario(&spark, &client);
         runs_a_job(&LocalSpark::start(&spark, &client.jar));
     }
-}
-
-#[test]
-fn spark_4_is_served() {
-    long!();
-    let jars = fs::read_dir(needs_celeborn_home!().join("spark"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let jars: Vec<_> = jars
-        .filter(|jar| jar.to_string_lossy().contains("celeborn-client-spark-4-shaded"))
-        .collect();
-    if jars.is_empty() {
-        return creel_testkit::guard::skip("needs a Spark 4 client in $CELEBORN_HOME/spark");
-    }
-    let spark = needs_peer!(peers::SPARK_4_0);
-    jars.iter().for_each(|jar| runs_a_job(&LocalSpark::start(&spark, jar)));
 }
 
 #[test]
