@@ -46,7 +46,7 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let admitted = judged.iter().all(|setting| setting.support != Support::Refused);
     // The machine is judged by the settings, so those must be sound first.
     let checks =
-        admitted.then(|| machine::inspect(&settings, &dir, roles, args.launch)).unwrap_or_default();
+        if admitted { machine::inspect(&settings, &dir, roles, args.launch) } else { Vec::new() };
     let ok = admitted && checks.iter().all(|finding| finding.outcome != Outcome::Error);
     let report = Report { ok, settings: judged, checks };
     if args.json { output::print_json(&report) } else { output::print(&describe(&report)) }?;

@@ -63,3 +63,10 @@ fn secrets_are_hidden_also_where_a_reference_copies_them() {
     assert_eq!(checked.setting("url")["value"], "u:<hidden>@h");
     assert!(!String::from_utf8_lossy(&checked.0.stdout).contains("hunter22"));
 }
+
+#[test]
+fn the_manuals_list_of_settings_is_the_codes() {
+    let printed = creel_testkit::creel::command(["manual", "--settings"]).output().unwrap().stdout;
+    let page = std::fs::read(creel_testkit::workspace().join("docs/settings.md")).unwrap();
+    assert!(printed == page, "run: cargo run -p creel -- manual --settings > docs/settings.md");
+}
