@@ -14,7 +14,7 @@ use crate::cargo::{self, Program};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Add the version matrix, and the soak and fault campaigns
+    /// Add the version matrix, all of TPC-H, and the slower scenarios
     #[arg(long)]
     long: bool,
 }
