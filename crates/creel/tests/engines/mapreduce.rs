@@ -76,7 +76,7 @@ fn terasort_passes_through_celeborns_client() {
     let (hadoop, home): (Installed, _) = (needs_peer!(HADOOP), needs_celeborn_home!());
     let (creel, _network) = isolated_cluster();
     let options = [
-        "-Dyarn.app.mapreduce.am.command-opts=org.apache.celeborn.mapreduce.v2.app.MRAppMasterWithCeleborn",
+        "-Dyarn.app.mapreduce.am.command-opts=--add-opens=java.base/java.lang=ALL-UNNAMED org.apache.celeborn.mapreduce.v2.app.MRAppMasterWithCeleborn",
         "-Dmapreduce.job.map.output.collector.class=org.apache.hadoop.mapred.CelebornMapOutputCollector",
         "-Dmapreduce.job.reduce.shuffle.consumer.plugin.class=org.apache.hadoop.mapreduce.task.reduce.CelebornShuffleConsumer",
         "-Dmapreduce.celeborn.client.shuffle.compression.codec=NONE",
