@@ -15,8 +15,7 @@ import scala.Tuple2;
 
 /**
  * Writes and reads a shuffle, and reads it again once the file GO exists: TwoStages GO RECORDS
- * TASKS. With dynamic allocation it waits in between until the writers are gone. It also compiles
- * for Java 8 and Spark 2.4.
+ * TASKS. With dynamic allocation it waits in between until the writers are gone.
  */
 public final class TwoStages {
   public static void main(String[] args) throws Exception {

@@ -1,4 +1,4 @@
-//! Downloads, through pip, Maven and micromamba.
+//! Downloads, through pip and Maven.
 
 use std::fs;
 use std::path::Path;
@@ -14,13 +14,6 @@ pub(super) fn with_pip(peer: &Peer, into: &Path) -> Result<()> {
     let mut pip = tools::pip()?;
     pip.args(["install", "--quiet", "--no-compile", "--target"]).arg(into);
     download(peer, pip.arg(format!("{}=={}", peer.name, peer.version)))
-}
-
-pub(super) fn with_micromamba(peer: &Peer, into: &Path) -> Result<()> {
-    let mut micromamba = Command::new("micromamba");
-    micromamba.args(["create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge"]);
-    micromamba.arg("--prefix").arg(into.join("env"));
-    download(peer, micromamba.arg(format!("{}={}", peer.name, peer.version)))
 }
 
 pub(super) fn with_maven(peer: &Peer, artifacts: &[&str], into: &Path) -> Result<()> {

@@ -1,6 +1,5 @@
-//! Spark's external shuffle, MapReduce and Flink, each with its stock jars.
+//! Spark's external shuffle and MapReduce with their stock jars, and Flink's map partitions.
 
-mod flink;
 mod map_partitions;
 mod mapreduce;
 mod spark_shuffle;

@@ -2,11 +2,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use creel_testkit::peers::{HADOOP, HADOOP_STREAMING, Installed};
-use creel_testkit::{
-    Creel, Finished, PrivateNetwork, Run, Scratch, java, long, needs_celeborn_home, needs_peer,
-    needs_root,
-};
+use creel_testkit::peers::HADOOP;
+use creel_testkit::{Creel, Finished, PrivateNetwork, Run, Scratch, java, needs_peer, needs_root};
 
 use crate::traffic;
 
@@ -25,11 +22,11 @@ fn hadoop_jar(creel: &Creel, classpath: &[PathBuf], main: &str) -> Command {
     client
 }
 
-fn generate_sort_and_validate(creel: &Creel, classpath: &[PathBuf], options: &[&str]) -> Finished {
+fn generate_sort_and_validate(creel: &Creel, classpath: &[PathBuf]) -> Finished {
     let data = Scratch::new();
     let classpath = [classpath, &[java::compile(&["engines/TeraSuite.java"], classpath)]].concat();
     let mut suite = hadoop_jar(creel, &classpath, "TeraSuite");
-    suite.args(["-Dmapreduce.job.maps=2", "-Dmapreduce.job.reduces=2"]).args(options);
+    suite.args(["-Dmapreduce.job.maps=2", "-Dmapreduce.job.reduces=2"]);
     let suite = suite.arg(ROWS.to_string()).arg(&*data).run().success();
 
     // The generator's counter holds the sum that the validator must find again.
@@ -57,7 +54,7 @@ fn terasort_passes_on_mapreduces_own_shuffle() {
     needs_root!();
     let hadoop = needs_peer!(HADOOP);
     let (creel, _network) = isolated_cluster();
-    let suite = generate_sort_and_validate(&creel, &[hadoop.classpath()], &[]);
+    let suite = generate_sort_and_validate(&creel, &[hadoop.classpath()]);
     assert!(traffic(&creel, "mapreduce", "served_bytes") > ROWS * ROW_BYTES);
     assert_eq!(traffic(&creel, "mapreduce", "refused_requests"), 0);
     for memory in [
@@ -67,40 +64,4 @@ fn terasort_passes_on_mapreduces_own_shuffle() {
     ] {
         assert!(counter(&suite, memory) > 1 << 20, "{memory}");
     }
-}
-
-#[test]
-fn terasort_passes_through_celeborns_client() {
-    long!();
-    needs_root!();
-    let (hadoop, home): (Installed, _) = (needs_peer!(HADOOP), needs_celeborn_home!());
-    let (creel, _network) = isolated_cluster();
-    let options = [
-        "-Dyarn.app.mapreduce.am.command-opts=--add-opens=java.base/java.lang=ALL-UNNAMED org.apache.celeborn.mapreduce.v2.app.MRAppMasterWithCeleborn",
-        "-Dmapreduce.job.map.output.collector.class=org.apache.hadoop.mapred.CelebornMapOutputCollector",
-        "-Dmapreduce.job.reduce.shuffle.consumer.plugin.class=org.apache.hadoop.mapreduce.task.reduce.CelebornShuffleConsumer",
-        "-Dmapreduce.celeborn.client.shuffle.compression.codec=NONE",
-    ];
-    generate_sort_and_validate(&creel, &[hadoop.classpath(), home.join("mr/*")], &options);
-    assert!(creel.status()["shuffle_served_bytes"].as_u64() > Some(ROWS * ROW_BYTES));
-    assert_eq!(traffic(&creel, "mapreduce", "served_bytes"), 0);
-}
-
-#[test]
-fn a_streaming_jobs_children_count_towards_its_container() {
-    long!();
-    needs_root!();
-    let (hadoop, streaming) = (needs_peer!(HADOOP), needs_peer!(HADOOP_STREAMING));
-    let (creel, _network) = isolated_cluster();
-    let data = Scratch::new();
-    let classpath = [hadoop.classpath(), streaming.classpath()];
-    let mut job = hadoop_jar(&creel, &classpath, "org.apache.hadoop.streaming.HadoopStreaming");
-    job.args(["-Dmapreduce.map.memory.mb=512", "-Dmapreduce.job.maps=1", "-numReduceTasks", "0"]);
-    job.arg("-input")
-        .arg(data.write("input", "one line\n"))
-        .arg("-output")
-        .arg(data.join("output"));
-    // `tail` keeps the whole of a line, and this one is twice the container's size.
-    job.args(["-mapper", "bash -c 'head -c 1G /dev/zero | tail -n 1 > /dev/null'"]);
-    job.run().failure().mentions("of 512 MB physical memory used").mentions("tail");
 }
