@@ -33,7 +33,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// A label may be created, and rights may be granted, after they were refused.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(120);
 
-/// Listed when the node has no application. With none, `RMNodeImpl` removes a node that registers
+/// Listed in place of no application. With none, `RMNodeImpl` removes a node that registers
 /// again, and with it the containers that were granted but have not started. It answers this one by
 /// calling it finished.
 const PLACEHOLDER: ApplicationId = ApplicationId { cluster_timestamp: 0, id: 0 };
@@ -63,6 +63,7 @@ struct Session {
     tracker: Failover,
     changes: watch::Receiver<()>,
     meter: MachineMeter,
+    manager_id: Option<i64>,
     response_id: i32,
     /// The last call failed. If it arrived all the same, the ResourceManager answers the next
     /// heartbeat with its old reply and ignores the contents.
@@ -75,10 +76,12 @@ struct Session {
 
 impl Session {
     fn new(node: Arc<Shared>) -> Self {
+        node.link.send_modify(|link| link.registered = false);
         Self {
             tracker: Failover::new(&node.config.trackers, &node.config.user, CALL_TIME),
             changes: node.containers.changes(),
             meter: MachineMeter::default(),
+            manager_id: None,
             response_id: 0,
             in_doubt: false,
             acknowledged: BTreeSet::new(),
@@ -161,9 +164,9 @@ impl Session {
         // A start that hangs on a disk must not keep the node from registering.
         let _no_starts = timeout(SIDE_CALL_TIME, node.registration.write()).await;
         let size = node.sizing.borrow().size_to_register();
-        let request = self.registration(size);
-        let reply = self.tracker.call(&request).await?;
         let was_registered = node.link.borrow().registered;
+        let request = self.registration(size, was_registered);
+        let reply = self.tracker.call(&request).await?;
         if reply.action() == NodeAction::Shutdown {
             let learn = |sizing: &mut Sizing| sizing.handle_refusal(&reply.diagnostics);
             return Ok(if node.change_sizing(learn) {
@@ -171,6 +174,10 @@ impl Session {
             } else {
                 Next::Leave { reason: reply.diagnostics }
             });
+        }
+        let known = self.manager_id.replace(reply.resource_manager_id);
+        if was_registered && known != self.manager_id {
+            return Ok(self.resynchronize("it restarted during a resize".to_owned()).await);
         }
         self.response_id = 0;
         {
@@ -200,10 +207,13 @@ impl Session {
         Ok(Next::Beat { after: LEAST_INTERVAL })
     }
 
-    fn registration(&mut self, size: Resources) -> Register {
+    fn registration(&mut self, size: Resources, only_resizes: bool) -> Register {
         let node = self.node.clone();
         let containers = node.containers.statuses();
-        let mut applications = self.running_applications();
+        // `RMNodeImpl` appends these to a list each time and removes each only once. Repeating them
+        // would grow that list for ever, and keep a decommission waiting for applications long gone.
+        let mut applications =
+            if only_resizes { BTreeSet::new() } else { self.running_applications() };
         if applications.is_empty() {
             applications.insert(PLACEHOLDER);
         }

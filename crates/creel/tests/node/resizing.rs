@@ -26,6 +26,8 @@ fn the_latest_of_command_resource_manager_and_settings_wins_across_restarts() {
 
     node.creel.command(["resize", "--memory", "1g", "--vcores", "2"]).run().success();
     assert_eq!(counted(&node), Resources::new(1024, 2));
+    let listed = node.manager.script().registration().running_applications.clone();
+    assert!(!listed.is_empty() && !listed.contains(&id.application().into()), "{listed:?}");
     node.creel.command(["reload"]).run().success();
     node.restart(Signal::KILL);
     assert_eq!(counted(&node), Resources::new(1024, 2));
