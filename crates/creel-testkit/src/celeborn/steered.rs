@@ -27,8 +27,12 @@ pub struct Steered {
 impl Steered {
     /// Runs the class in `source`, a path beneath `interop/`.
     pub fn start(source: &str, classpath: &[PathBuf]) -> Self {
+        Self::of(java::driver(&[source, "celeborn/Commands.java"], classpath))
+    }
+
+    /// Runs a JVM whose only argument is the port for its commands.
+    pub fn of(mut command: Command) -> Self {
         let port = free_port();
-        let mut command = java::driver(&[source, "celeborn/Commands.java"], classpath);
         command.arg(port.to_string()).env("JDK_JAVA_OPTIONS", "-Xmx2g -Dlog4j2.level=WARN");
         keep_on_loopback(&mut command);
         let mut process = command.start();
