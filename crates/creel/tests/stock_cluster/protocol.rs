@@ -12,7 +12,7 @@ use crate::{node, report, wait_for_memory};
 #[derive(PartialEq)]
 enum Scheduler {
     Capacity,
-    /// It never grants a container's increase.
+    /// It never tells an application master that a container was resized.
     Fair,
 }
 
@@ -85,9 +85,11 @@ fn containers_are_signalled_and_resized(master: &Master, scratch: &Scratch, sche
     if scheduler == Scheduler::Capacity {
         master.resize(id, 512);
         assert_eq!(master.order("status", id), "RUNNING 512");
+        master.resize(id, 128);
+        wait_until("the node hears of the decrease", || {
+            master.order("status", id) == "RUNNING 128"
+        });
     }
-    master.resize(id, 128);
-    wait_until("the node hears of the decrease", || master.order("status", id) == "RUNNING 128");
     master.order("terminate", id);
     assert_eq!(master.wait(id), 42);
 }
