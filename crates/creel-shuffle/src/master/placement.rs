@@ -34,6 +34,8 @@ pub(super) struct Dealer {
     front: Queue,
     /// Each domain's other turns.
     domains: Vec<Queue>,
+    /// Each seat's primaries less its replicas.
+    primary_surplus: Vec<i64>,
 }
 
 impl Dealer {
@@ -49,16 +51,23 @@ impl Dealer {
             }));
         }
         let front = domains.iter_mut().filter_map(Queue::pop).collect();
-        Self { seats, front, domains }
+        Self { primary_surplus: vec![0; seats.len()], seats, front, domains }
     }
 
     /// The seats of one partition's copies, each in another domain; `None` if there are too few.
+    ///
+    /// Readers prefer the primary, which comes first, so it goes to the seat that is owed one.
     pub fn deal(&mut self, copies: usize) -> Option<Vec<usize>> {
         if self.front.len() < copies {
             return None;
         }
         let turns: Vec<_> = (0..copies).filter_map(|_| self.front.pop()).collect();
-        Some(turns.into_iter().map(|Reverse(turn)| self.serve(turn)).collect())
+        let mut dealt: Vec<_> = turns.into_iter().map(|Reverse(turn)| self.serve(turn)).collect();
+        dealt.sort_by_key(|seat| self.primary_surplus[*seat]);
+        for (seat, change) in dealt.iter().zip([1, -1]) {
+            self.primary_surplus[*seat] += change;
+        }
+        Some(dealt)
     }
 
     fn serve(&mut self, turn: Turn) -> usize {
@@ -69,5 +78,22 @@ impl Dealer {
         domain.push(Reverse(Turn { is_full: seat.free_slots == 0, time_bits, seat: turn.seat }));
         self.front.extend(domain.pop());
         turn.seat
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_seats_share_even_a_small_shuffles_primaries_evenly() {
+        for (count, seed) in (2..6).flat_map(|count| (0..100).map(move |seed| (count, seed))) {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let seat = |domain| Seat { domain, weight: 1.0, phase: rng.f64(), free_slots: 99 };
+            let mut dealer = Dealer::new((0..count).map(seat).collect());
+            let mut primaries = vec![0; count];
+            (0..2 * count).for_each(|_| primaries[dealer.deal(2).unwrap()[0]] += 1);
+            assert_eq!(primaries, vec![2; count], "seed {seed}");
+        }
     }
 }

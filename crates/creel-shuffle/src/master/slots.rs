@@ -96,9 +96,7 @@ impl Allocation<'_> {
         let mut dealer = Dealer::new(seats);
         let mut locations = vec![Vec::new(); candidates.len()];
         for partition in &self.request.partitions {
-            let mut dealt = dealer.deal(copies)?;
-            // Readers prefer the primary, which must not always be the copy that was dealt first.
-            self.rng.shuffle(&mut dealt);
+            let dealt = dealer.deal(copies)?;
             let places: Vec<_> =
                 dealt.iter().map(|seat| self.occupy(&mut candidates, disks[*seat])).collect();
             for (copy, (seat, mode)) in dealt.iter().zip([Mode::Primary, Mode::Replica]).enumerate()
