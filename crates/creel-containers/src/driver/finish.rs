@@ -89,6 +89,8 @@ impl Driver {
             ran_ms: record.started_ms.map_or(0, |started| now.saturating_sub(started)),
             peak_memory_bytes: usage.peak_memory_bytes,
             cpu_seconds: usage.cpu_seconds,
+            throttled_seconds: usage.throttled_seconds,
+            stalls: usage.stalls,
         });
         self.container.state.lock().phase = Phase::CleanedUp;
         self.container.cleaned_up.cancel();

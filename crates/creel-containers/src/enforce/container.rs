@@ -179,6 +179,7 @@ impl Container {
             let granted = state.grant.memory_bytes;
             state.history.record(&reading, granted, now);
         }
+        self.read_stalls(&mut state);
         state.watch = None;
         let verdict = state.verdict.clone().filter(|_| self.config.mode != MemoryMode::Observe);
         let (usage, killer) = (state.history.usage, state.killer.take());
@@ -205,7 +206,15 @@ impl Container {
         if let (Err(error), false) = (&reading, was_unreadable) {
             self.report_trouble(format_args!("its use cannot be measured: {error}"));
         }
+        if state.history.claim_stall_reading(now) {
+            self.read_stalls(state);
+        }
         reading.ok()
+    }
+
+    fn read_stalls(&self, state: &mut State) {
+        let stalls = &mut state.history.usage.stalls;
+        *stalls = self.cgroup.stalls().unwrap_or(*stalls);
     }
 
     fn overrun(&self, reading: &Reading, granted_bytes: u64) -> Option<Cause<'static>> {

@@ -56,6 +56,9 @@ pub struct Usage {
     /// The recent rate.
     pub cpu_cores: f64,
     pub throttled_seconds: f64,
+    /// Read less often than the rest.
+    #[serde(default)]
+    pub stalls: creel_model::Stalls,
 }
 
 /// Why creel or the kernel killed a container. It overrides the process's exit code.

@@ -12,6 +12,8 @@ const MAX_GROWTH_POINTS: usize = 8;
 const RATE_SPAN: Duration = Duration::from_millis(500);
 /// Close to its grant, a container can pass it without any kernel event.
 const NEAR_GRANT_DELAY: Duration = Duration::from_millis(100);
+/// No decision waits for a container's stalls, and they cost more than all the rest of a reading.
+const STALL_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(super) struct History {
@@ -23,6 +25,7 @@ pub(super) struct History {
     /// Recent use, oldest first.
     pub(super) growth: VecDeque<(Instant, u64)>,
     rate_base: Option<(Instant, f64)>,
+    stalls_read_at: Instant,
     /// Kept ahead of need, because after a kill by the kernel there is nothing left to look at.
     pub(super) largest: Vec<ProcessSize>,
     used_at_listing: u64,
@@ -37,6 +40,7 @@ impl History {
             growth_rate: 0.0,
             growth: VecDeque::new(),
             rate_base: None,
+            stalls_read_at: now,
             largest: Vec::new(),
             used_at_listing: 0,
         }
@@ -75,6 +79,15 @@ impl History {
             }
             self.growth.push_back((now, used));
         }
+    }
+
+    /// Whether it is time to read the stalls again. If so, they count as read.
+    pub(super) fn claim_stall_reading(&mut self, now: Instant) -> bool {
+        let is_due = now.duration_since(self.stalls_read_at) >= STALL_GAP;
+        if is_due {
+            self.stalls_read_at = now;
+        }
+        is_due
     }
 
     pub(super) fn listing_is_stale(&self, granted_bytes: u64) -> bool {

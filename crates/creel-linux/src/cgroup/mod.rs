@@ -5,6 +5,7 @@ mod cpu;
 mod layout;
 mod memory;
 mod parent;
+mod stalls;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Describe, Severity, Subject};
-use crate::{ApplicationId, ByteSize, ContainerId, ExitStatus, Resources, Workload};
+use crate::{ApplicationId, ByteSize, ContainerId, ExitStatus, Resources, Stalls, Workload};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -44,6 +44,10 @@ pub enum ContainerEvent {
         ran_ms: u64,
         peak_memory_bytes: u64,
         cpu_seconds: f64,
+        #[serde(default)]
+        throttled_seconds: f64,
+        #[serde(default)]
+        stalls: Stalls,
     },
     ApplicationFinished {
         application: ApplicationId,

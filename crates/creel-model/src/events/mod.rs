@@ -24,6 +24,20 @@ pub enum Subject {
     Container(ContainerId),
 }
 
+impl Subject {
+    pub fn application(self) -> Option<ApplicationId> {
+        match self {
+            Self::Machine => None,
+            Self::Application(id) => Some(id),
+            Self::Container(id) => Some(id.application()),
+        }
+    }
+
+    pub fn container(self) -> Option<ContainerId> {
+        if let Self::Container(id) = self { Some(id) } else { None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     /// The ordinary course of things, too frequent for an operator's log.

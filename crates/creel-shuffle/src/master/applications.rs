@@ -6,6 +6,7 @@ use std::time::Instant;
 use creel_wire::celeborn::data::ShuffleKey;
 
 use super::journal::Change;
+use super::roster::Origin;
 
 const MAX_APPLICATIONS: usize = 100_000;
 const MAX_SHUFFLES_EACH: usize = 100_000;
@@ -16,6 +17,8 @@ pub(super) struct Application {
     pub shuffles: BTreeSet<i32>,
     pub secret: Option<String>,
     pub accepts_interrupts: bool,
+    /// As of its last request for slots. Only operators ask for it, so a restart forgets it.
+    pub origin: Option<Origin>,
 }
 
 #[derive(Debug, Default)]
@@ -31,6 +34,7 @@ impl Applications {
             shuffles: BTreeSet::new(),
             secret: None,
             accepts_interrupts: false,
+            origin: None,
         };
         let application = self.by_id.entry(id.to_owned()).or_insert_with(new);
         application.last_heard = now;

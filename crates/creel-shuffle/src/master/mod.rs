@@ -11,6 +11,7 @@ mod journal;
 mod placement;
 mod policy;
 mod quota;
+mod roster;
 mod service;
 mod slots;
 mod status;
@@ -30,6 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use config::MasterConfig;
 pub use journal::JournalError;
+pub use roster::{Member, Origin, Roster, Tenant};
 pub use status::{DiskSummary, MasterStatus, WorkerSummary};
 
 use crate::control::{Authenticator, RpcServer};
@@ -95,6 +97,10 @@ impl Master {
 
     pub fn status(&self) -> MasterStatus {
         self.service.status()
+    }
+
+    pub fn roster(&self) -> Roster {
+        self.service.roster()
     }
 
     /// Answers the requests in progress, and stops.

@@ -29,6 +29,10 @@ impl Service {
         self.cluster.lock().status()
     }
 
+    pub fn roster(&self) -> super::Roster {
+        self.cluster.lock().roster()
+    }
+
     pub async fn keep_time(self: Arc<Self>) {
         loop {
             tokio::time::sleep(TICK).await;

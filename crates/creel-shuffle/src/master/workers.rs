@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use creel_wire::celeborn::control::{DiskInfo, DiskStatus, Usage, WorkerAddress};
+use creel_wire::celeborn::control::{DiskInfo, DiskStatus, Usage, WorkerAddress, WorkerState};
 
 use super::journal::{Change, StoredDisk};
 
@@ -59,6 +59,8 @@ pub(super) struct Worker {
     pub overloaded: bool,
     /// Only registering again clears this.
     pub leaving: bool,
+    /// As last reported.
+    pub state: WorkerState,
     /// The exclusion of which the operator was last told.
     pub announced: Option<Exclusion>,
 }
@@ -83,6 +85,7 @@ impl Worker {
             last_heard: now,
             overloaded: false,
             leaving: false,
+            state: WorkerState::Normal,
             announced: None,
         }
     }

@@ -9,6 +9,7 @@ use tokio::io::BufReader;
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::net::{TcpListener, TcpStream};
 
+use super::served::Served;
 use super::transfer::{Output, Slice};
 
 /// What a service has done since it started.
@@ -61,10 +62,12 @@ impl Connection {
         &self,
         head: Vec<u8>,
         block: Slice,
+        served: &Served,
         traffic: &Mutex<Traffic>,
     ) -> io::Result<()> {
         let length = block.length;
         self.output.send_slice(head, block).await?;
+        served.add(length);
         let mut traffic = traffic.lock();
         traffic.served_blocks += 1;
         traffic.served_bytes += length;

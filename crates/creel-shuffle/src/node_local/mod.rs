@@ -6,6 +6,7 @@ mod config;
 mod connection;
 mod job_files;
 mod mapreduce;
+mod served;
 mod spark;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use creel_machine::disk_threads::DiskPool;
 use creel_machine::ledger::Ledger;
+use creel_model::Events;
 use creel_model::auxiliary::{AuxiliaryService, AuxiliaryServices};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
@@ -54,11 +56,18 @@ impl NodeLocal {
         state_folder: &Path,
         ledger: &Ledger,
         disk_pool: &DiskPool,
+        events: Events,
     ) -> io::Result<Self> {
         let disks = Arc::new(Disks::new(&config.local_folders, disk_pool));
         let mut node_local = Self {
-            spark: Arc::new(SparkShuffle::new(&config, disks.clone(), state_folder, ledger)),
-            mapreduce: Arc::new(MapReduceShuffle::new(&config, disks, ledger)),
+            spark: Arc::new(SparkShuffle::new(
+                &config,
+                disks.clone(),
+                state_folder,
+                ledger,
+                events.clone(),
+            )),
+            mapreduce: Arc::new(MapReduceShuffle::new(&config, disks, ledger, events)),
             services: AuxiliaryServices::new(),
             owner_uid: config.owner_uid,
             ports: Vec::new(),

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 
 use bytes::BufMut;
 use creel_machine::ledger::MIN_CAPACITY_BYTES;
-use creel_model::Settings;
 use creel_model::auxiliary::Application;
+use creel_model::events::Event;
+use creel_model::events::worker::WorkerEvent;
+use creel_model::{Events, Settings};
 use creel_wire::hadoop::Token;
 use creel_wire::mapreduce::JobKey;
 use creel_wire::spark::place;
@@ -29,6 +31,7 @@ struct Node {
     ports: [u16; 2],
     ledger: Ledger,
     disks: DiskPool,
+    announced: std::sync::mpsc::Receiver<Event>,
 }
 
 fn application_folder(root: &TempDir) -> PathBuf {
@@ -54,7 +57,9 @@ impl Node {
         let (ledger, disks) = (Ledger::new(MIN_CAPACITY_BYTES), DiskPool::new(1));
         let listen = [(); 2].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap()).into();
         let config = NodeLocalConfig::from_settings(&settings).unwrap();
-        let mut services = NodeLocal::open(config, listen, root.path(), &ledger, &disks).unwrap();
+        let (events, announced) = Events::channel();
+        let mut services =
+            NodeLocal::open(config, listen, root.path(), &ledger, &disks, events).unwrap();
         if application_lives {
             let (id, folders) = (APPLICATION.parse().unwrap(), vec![application_folder(root)]);
             let application = Application { id, user: "alice".into(), folders };
@@ -66,7 +71,7 @@ impl Node {
         }
         services.serve();
         let ports = [Engine::Spark, Engine::MapReduce].map(|e| services.port(e).unwrap());
-        Self { services, ports, ledger, disks }
+        Self { services, ports, ledger, disks, announced }
     }
 
     async fn executor(&self) -> Executor {
@@ -270,4 +275,6 @@ async fn reducers_need_the_jobs_key_and_may_keep_their_connection() {
     node.services.services()["mapreduce_shuffle"].stop_application(APPLICATION.parse().unwrap());
     assert!(node.reducer().await.get("reduce=0&map=attempt_a", b"key").await.0.contains(" 401 "));
     assert_eq!(node.services.status().mapreduce.served_bytes, 5);
+    let total = WorkerEvent::ServedLocally { application: APPLICATION.parse().unwrap(), bytes: 5 };
+    assert_eq!(Vec::from_iter(node.announced.try_iter()), [total.into()]);
 }

@@ -22,6 +22,7 @@ use creel_machine::disk_threads::DiskPool;
 use creel_machine::ledger::{Ledger, LedgerUsage};
 use creel_model::Events;
 use creel_wire::celeborn::control::WorkerAddress;
+use creel_wire::celeborn::data::{LocationId, Mode, ShuffleKey};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Semaphore;
@@ -32,7 +33,10 @@ pub use counters::{Counter, Counters};
 pub use handover::Handover;
 pub use store::DiskStatus;
 
-use crate::control::{Authenticator, LinkStatus, MasterClient, ParkedConnection, WorkerLink};
+use crate::control::{
+    Authenticator, LinkStatus, MasterClient, ParkedConnection, WorkerLink, WorkerReport,
+    WorkerService,
+};
 use congestion::CongestionPolicy;
 use handover::Legacy;
 use ports::{Port, PortKind, Session, Streams};
@@ -62,6 +66,15 @@ pub struct ApplicationStatus {
     pub id: String,
     pub shuffles: usize,
     pub bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct OpenLocation {
+    pub shuffle: ShuffleKey,
+    pub id: LocationId,
+    pub mode: Mode,
+    /// The replicate port that a primary's second copy goes to.
+    pub peer: Option<String>,
 }
 
 /// What the ports and the control plane share.
@@ -201,6 +214,27 @@ impl ShuffleWorker {
             buffers: store.ledger.usage(),
             disks: store.disks.iter().map(|disk| disk.status()).collect(),
         }
+    }
+
+    /// What its next heartbeat would say.
+    pub fn report(&self) -> WorkerReport {
+        self.shared.report()
+    }
+
+    /// The locations that are reserved and not yet committed.
+    pub fn open_locations(&self) -> Vec<OpenLocation> {
+        let shuffles = self.shared.store.shuffles();
+        let locations = shuffles.iter().flat_map(|shuffle| shuffle.all_locations());
+        let describe = |location: Arc<store::Location>| OpenLocation {
+            shuffle: location.folder.shuffle.key.clone(),
+            id: location.slot.id(),
+            mode: location.slot.mode(),
+            peer: location
+                .peer
+                .as_ref()
+                .map(|it| format!("{}:{}", it.address.host, it.address.port)),
+        };
+        locations.filter(|location| location.open_bytes().is_some()).map(describe).collect()
     }
 
     /// Whether any client would notice a restart.

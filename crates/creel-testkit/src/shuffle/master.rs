@@ -9,7 +9,7 @@ use crate::wait_until;
 #[derive(Debug)]
 pub struct Master {
     port: u16,
-    cluster: Cluster,
+    pub cluster: Cluster,
 }
 
 impl Master {

@@ -32,11 +32,9 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<ExitCode> {
     let story = args.finder.find(args.id)?;
     if args.json {
-        let (timeline, containers, advice) =
-            (&story.timeline, &story.containers, after::advise(&story));
-        output::print_json(
-            &json!({ "timeline": timeline, "containers": containers, "advice": advice }),
-        )?;
+        let mut report = json!(story);
+        report["advice"] = json!(after::advise(&story));
+        output::print_json(&report)?;
     } else {
         output::print(&output::harmless(&explanation::explain(&story)))?;
     }

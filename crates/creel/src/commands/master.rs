@@ -60,7 +60,8 @@ async fn run(settings: &Settings, dir: &StateDir, history: &History) -> Result<E
 
     let master = Master::start(config, &state, public, internal, history.events())?;
     tracing::info!("the shuffle master listens on {}; its page is {}", master.address(), web.url);
-    let daemon = Arc::new(Daemon { http: web.url, master: Some(master), ..Daemon::new(history) });
+    let daemon =
+        Arc::new(Daemon { http: web.url, master: Some(master), ..Daemon::new(settings, history) });
     let _web = web::serve(web.listener, &daemon, None)?;
 
     daemon.serve(&mut admin, async { while signals.next().await == Signal::HUP {} }).await;

@@ -68,12 +68,13 @@ pub fn execute(args: Args) -> Result<ExitCode> {
 async fn run(plan: Plan, dir: &StateDir, sources: Sources, history: &History) -> Result<ExitCode> {
     let mut signals = Signals::catch()?;
     let mut admin = admin::Server::listen(dir)?;
+    let bare = Daemon::new(&plan.settings, history);
     let (node, web_listener) = Node::start(plan).await?;
     let daemon = Arc::new(Daemon {
         http: node.http.clone(),
         nodes: vec![node.clone()],
         reloads_from: Some((sources, dir.path.clone())),
-        ..Daemon::new(history)
+        ..bare
     });
     let _web = web::serve(web_listener, &daemon, Some(&node))?;
     tracing::info!("node {} has started; its page is {}", node.id(), node.http);

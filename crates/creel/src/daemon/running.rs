@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use creel_containers::{ContainerLogs, ContainerStatus, Phase};
-use creel_model::{ContainerId, Resources};
+use creel_model::{ContainerId, Resources, Settings};
 use creel_shuffle::master::Master;
 use creel_yarn::scheduler::Scheduler;
 use serde_json::{Value, json};
@@ -32,19 +32,26 @@ pub struct Daemon {
     pub scheduler: Option<Scheduler>,
     /// The files that a reload reads, and the folder that their defaults refer to.
     pub reloads_from: Option<(Sources, PathBuf)>,
+    /// Those of Celeborn's and the shuffle's keys that were set, with secrets hidden.
+    pub shuffle_settings: Vec<(String, String)>,
     pub history: History,
     pub history_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Daemon {
     /// One without parts.
-    pub fn new(history: &History) -> Self {
+    pub fn new(settings: &Settings, history: &History) -> Self {
+        let judged = preflight::judge(settings, Roles { containers: false, shuffle: true });
+        let is_the_shuffles =
+            |key: &str| ["celeborn.", "creel.shuffle."].iter().any(|start| key.starts_with(start));
+        let shuffle_settings = judged.into_iter().filter(|setting| is_the_shuffles(&setting.key));
         Self {
             http: String::new(),
             nodes: Vec::new(),
             master: None,
             scheduler: None,
             reloads_from: None,
+            shuffle_settings: shuffle_settings.map(|it| (it.key, it.value)).collect(),
             history: history.clone(),
             history_turn: Arc::default(),
         }

@@ -1,10 +1,11 @@
 //! A story in plain words.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use creel_model::{ByteSize, ContainerId, ExitStatus};
 
-use super::story::{ContainerStory, Moment, Story};
+use super::story::{ContainerStory, Moment, Shuffled, Story};
 use crate::advice::after;
 use crate::output::{self, clock};
 
@@ -18,6 +19,9 @@ pub fn explain(story: &Story) -> String {
     }
     if story.containers.len() > 1 {
         sections.push(overview(story));
+    }
+    if !story.shuffled.is_empty() {
+        sections.push(shuffles(story));
     }
     let mut told: Vec<_> = story.containers.iter().collect();
     if told.len() > 1 {
@@ -67,6 +71,22 @@ fn overview(story: &Story) -> String {
     output::table([heading].into_iter().chain(rows))
 }
 
+fn shuffles(story: &Story) -> String {
+    let (remote, local): (Vec<_>, Vec<_>) =
+        story.shuffled.iter().partition(|part| part.shuffle.is_some());
+    let total = |parts: &[&Shuffled]| ByteSize(parts.iter().map(|part| part.bytes).sum());
+    let mut text = String::new();
+    if !remote.is_empty() {
+        let count = BTreeSet::from_iter(remote.iter().map(|part| &part.shuffle)).len();
+        let shuffles = if count == 1 { "shuffle" } else { "shuffles" };
+        let _ = writeln!(text, "Remote shuffle stored {} in {count} {shuffles}.", total(&remote));
+    }
+    if !local.is_empty() {
+        let _ = writeln!(text, "The nodes' own shuffle services sent {}.", total(&local));
+    }
+    text
+}
+
 fn container(id: ContainerId, it: &ContainerStory) -> String {
     let mut text = format!("{id} {}.\n", fate(it.exit_status));
     let heap = it.workload.heap.map(|heap| format!(", with a heap of {heap}")).unwrap_or_default();
@@ -76,8 +96,11 @@ fn container(id: ContainerId, it: &ContainerStory) -> String {
     if it.exit_status.is_some() {
         let _ = write!(text, ", and it used {:.1} s of CPU", it.cpu_seconds);
     }
-    if let Some(last) = it.samples.last().filter(|last| last.throttled_seconds > 0.0) {
-        let _ = write!(text, "; its CPU cap held it back for {} s", last.throttled_seconds);
+    if it.throttled_seconds > 0.0 {
+        let _ = write!(text, "; its CPU cap held it back for {:.1} s", it.throttled_seconds);
+    }
+    if !it.stalls.is_negligible() {
+        let _ = write!(text, ". It waited {}", it.stalls);
     }
     // The heading has given the id, and the diagnostics follow in full.
     let reason = format!(": {}\n", it.diagnostics.lines().next().unwrap_or_default());

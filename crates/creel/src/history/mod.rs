@@ -25,6 +25,7 @@ pub use store::{Query, read};
 use self::sampler::Sampler;
 use self::store::Writer;
 use self::story::Moment;
+use crate::daemon::logging;
 
 /// Entries that wait for a slow disk. Beyond this they are dropped: they are in the log too.
 const MAX_PENDING: usize = 4096;
@@ -58,11 +59,7 @@ pub enum Fact {
 
 impl Entry {
     fn new(subject: Subject, fact: Fact) -> Self {
-        let (application, container) = match subject {
-            Subject::Machine => (None, None),
-            Subject::Application(id) => (Some(id), None),
-            Subject::Container(id) => (Some(id.application()), Some(id)),
-        };
+        let (application, container) = (subject.application(), subject.container());
         Self { at_ms: now_ms(), application, container, fact }
     }
 }
@@ -131,11 +128,7 @@ impl History {
     fn record(&self, event: &Event) {
         let (subject, severity) = (event.describe().subject(), event.describe().severity());
         let text = event.to_string();
-        match severity {
-            Severity::Detail => tracing::debug!("{text}"),
-            Severity::Notice => tracing::info!("{text}"),
-            Severity::Warning => tracing::warn!("{text}"),
-        }
+        logging::log(event);
         if let Event::Container(ContainerEvent::Finished { container, exit_status, .. }) = event {
             *self.0.endings.lock().entry(exit_status.to_string()).or_default() += 1;
             let facts = self.0.sampler.lock().finish(*container);

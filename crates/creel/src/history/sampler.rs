@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use creel_containers::ContainerStatus;
-use creel_model::ContainerId;
+use creel_model::{ContainerId, Stalls};
 use serde::{Deserialize, Serialize};
 
 use super::Fact;
@@ -23,6 +23,9 @@ pub struct Sample {
     pub cpu_cores: f64,
     /// Since the container started.
     pub throttled_seconds: f64,
+    /// Likewise.
+    #[serde(skip_serializing_if = "Stalls::is_negligible")]
+    pub stalls: Stalls,
 }
 
 /// All the containers of the machine at one moment.
@@ -73,6 +76,7 @@ impl Sampler {
                 memory_bytes: usage.memory_bytes,
                 cpu_cores: (usage.cpu_cores * 100.0).round() / 100.0,
                 throttled_seconds: (usage.throttled_seconds * 10.0).round() / 10.0,
+                stalls: usage.stalls,
             };
             track.offer(sample, started_ms.unwrap_or(at_ms));
             if track.unwritten.len() >= SAMPLES_PER_ENTRY {

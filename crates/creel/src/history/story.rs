@@ -1,6 +1,6 @@
 //! The history of one application, folded into what its owner wants to know.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
@@ -8,7 +8,8 @@ use std::str::FromStr;
 use anyhow::Result;
 use creel_model::events::Event;
 use creel_model::events::container::ContainerEvent;
-use creel_model::{ApplicationId, ContainerId, ExitStatus, Resources, Workload};
+use creel_model::events::worker::WorkerEvent;
+use creel_model::{ApplicationId, ContainerId, ExitStatus, Resources, Stalls, Workload};
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Fact, Load, Query, Sample, read};
@@ -65,6 +66,29 @@ pub struct Story {
     /// What concerns the application as a whole.
     pub timeline: Vec<Moment>,
     pub containers: BTreeMap<ContainerId, ContainerStory>,
+    /// A set, since the nodes of one `creel up` all tell the same history.
+    pub shuffled: BTreeSet<Shuffled>,
+}
+
+/// What one node had handled of a shuffle by its end.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Shuffled {
+    pub at_ms: u64,
+    /// The remote shuffle whose `bytes` were stored. Without one, a node-local service sent them.
+    pub shuffle: Option<String>,
+    pub bytes: u64,
+}
+
+impl Shuffled {
+    fn of(entry: &Entry) -> Option<Self> {
+        let Fact::Event { data, .. } = &entry.fact else { return None };
+        let (shuffle, bytes) = match Event::deserialize(data).ok()? {
+            Event::Worker(WorkerEvent::Expired { shuffle, bytes }) => (Some(shuffle), bytes),
+            Event::Worker(WorkerEvent::ServedLocally { bytes, .. }) => (None, bytes),
+            _ => return None,
+        };
+        Some(Self { at_ms: entry.at_ms, shuffle, bytes })
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -79,6 +103,8 @@ pub struct ContainerStory {
     pub diagnostics: String,
     pub peak_memory_bytes: u64,
     pub cpu_seconds: f64,
+    pub throttled_seconds: f64,
+    pub stalls: Stalls,
     pub samples: Vec<Sample>,
     pub timeline: Vec<Moment>,
     /// The machine's load when it ended.
@@ -118,7 +144,10 @@ impl Story {
         for entry in entries {
             match entry.container {
                 Some(id) => story.containers.entry(id).or_default().add(entry),
-                None => story.timeline.extend(Moment::of(&entry)),
+                None => match Shuffled::of(&entry) {
+                    Some(shuffled) => _ = story.shuffled.insert(shuffled),
+                    None => story.timeline.extend(Moment::of(&entry)),
+                },
             }
         }
         story
@@ -130,10 +159,11 @@ impl Story {
         self.timeline.sort_by(|a, b| (a.at_ms, &a.text).cmp(&(b.at_ms, &b.text)));
         self.timeline.dedup();
         self.containers.extend(other.containers);
+        self.shuffled.extend(other.shuffled);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.timeline.is_empty() && self.containers.is_empty()
+        self.timeline.is_empty() && self.containers.is_empty() && self.shuffled.is_empty()
     }
 }
 
@@ -156,6 +186,9 @@ impl ContainerStory {
             Fact::Samples(samples) => {
                 let highest = samples.iter().map(|sample| sample.memory_bytes).max();
                 self.peak_memory_bytes = self.peak_memory_bytes.max(highest.unwrap_or(0));
+                if let Some(last) = samples.last().filter(|_| self.finished_ms.is_none()) {
+                    (self.throttled_seconds, self.stalls) = (last.throttled_seconds, last.stalls);
+                }
                 self.samples.extend(samples);
             }
             Fact::Load(load) => self.load = Some(load),
@@ -183,6 +216,8 @@ impl ContainerStory {
                 ran_ms,
                 peak_memory_bytes,
                 cpu_seconds,
+                throttled_seconds,
+                stalls,
                 ..
             } => {
                 (self.user, self.resource, self.workload) = (user, resource, workload);
@@ -191,6 +226,8 @@ impl ContainerStory {
                 (self.finished_ms, self.exit_status) = (Some(at_ms), Some(exit_status));
                 self.peak_memory_bytes = self.peak_memory_bytes.max(peak_memory_bytes);
                 (self.diagnostics, self.cpu_seconds) = (diagnostics, cpu_seconds);
+                self.throttled_seconds = self.throttled_seconds.max(throttled_seconds);
+                self.stalls = stalls;
             }
             _ => {}
         }

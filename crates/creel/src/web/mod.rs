@@ -2,6 +2,7 @@
 
 mod api;
 mod bounded;
+mod celeborn;
 mod metrics;
 mod monitoring;
 mod page;
@@ -20,8 +21,8 @@ pub fn serve(
     daemon: &Arc<Daemon>,
     node: Option<&Arc<Node>>,
 ) -> std::io::Result<AbortOnDropHandle<()>> {
-    let mut routes =
-        api::routes().merge(monitoring::routes()).with_state(daemon.clone()).merge(page::routes());
+    let own = api::routes().merge(monitoring::routes()).with_state(daemon.clone());
+    let mut routes = own.merge(page::routes()).merge(celeborn::routes(daemon, node));
     if let Some(role) = node.and_then(|node| node.containers.as_ref()) {
         routes = routes.merge(creel_yarn::web::router(role.yarn.clone()));
     }

@@ -10,7 +10,7 @@ use creel_testkit::{
 use serde_json::json;
 
 use crate::killed_for_memory;
-use crate::support::ScriptedNode;
+use crate::support::{Job, ScriptedNode};
 
 #[test]
 fn a_kill_is_explained_also_after_a_restart_and_with_no_daemon() {
@@ -45,7 +45,7 @@ fn a_gateway_gathers_an_application_from_the_nodes_that_its_resource_manager_lis
     let mut nodes = [ScriptedNode::start(), ScriptedNode::start()];
     let killed = killed_for_memory(&mut nodes[0]);
     // Each scripted manager numbers from the same start, so the second node skips a number.
-    nodes[1].manager.grant(&crate::support::Job::shell("true"));
+    nodes[1].manager.grant(&Job::shell("true"));
     let running = nodes[1].running("sleep 1000");
 
     let manager = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -64,6 +64,24 @@ fn a_gateway_gathers_an_application_from_the_nodes_that_its_resource_manager_lis
     let told =
         explain.run().success().mentions(&format!("{killed} was killed")).mentions("1 of 3 nodes");
     told.mentions(&running.to_string());
+}
+
+#[test]
+fn the_time_that_a_container_waited_for_the_cpu_is_told() {
+    needs_root!();
+    let has_v2 = std::fs::read_to_string("/proc/self/cgroup").unwrap().contains("0::");
+    let kernel_counts_it = has_v2 && std::fs::read("/proc/pressure/cpu").is_ok();
+    let mut node = ScriptedNode::start();
+    // Two processes on one core, each until it has had a second of it.
+    let spin = "taskset -c 0 sh -c 'ulimit -t 1; while :; do :; done'";
+    let id = node.launch(Job::shell(&format!("{spin} & {spin}; wait")));
+    node.finished(id);
+
+    let story = node.creel.json(&["explain", &id.to_string()]);
+    let waited = story["containers"][id.to_string()]["stalls"]["cpu_seconds"].as_f64();
+    assert_eq!(waited > Some(0.1), kernel_counts_it, "{story}");
+    let told = node.creel.command(["explain", &id.to_string()]).run().success().stdout;
+    assert_eq!(told.contains(" s for CPU"), kernel_counts_it, "{told}");
 }
 
 #[test]

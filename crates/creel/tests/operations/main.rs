@@ -1,6 +1,7 @@
 //! What operators and job owners are shown: explanations, advice, lists, logs, pages and metrics.
 
 mod advice;
+mod celeborn_api;
 mod explanations;
 mod monitoring;
 mod page;

@@ -3,9 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use creel_testkit::{Creel, Run, Scratch, http, needs_root, wait_until, workspace};
+use creel_testkit::{Creel, Run, Scratch, Signal, http, needs_root, wait_until, workspace};
+use serde_json::Value;
 
-use crate::support::ScriptedNode;
+use crate::support::{Job, ScriptedNode};
 use crate::{has, killed_for_memory};
 
 fn get(creel: &Creel, path: &str) -> http::Reply {
@@ -84,4 +85,18 @@ fn a_node_without_its_resource_manager_is_healthy_but_not_ready() {
         (ready.status, ready.body.as_str()),
         (503, "not registered with a ResourceManager\n")
     );
+}
+
+#[test]
+fn a_json_log_has_one_object_to_a_line_and_names_what_a_decision_concerns() {
+    let mut node = ScriptedNode::plan().set("creel.log.format", "json").start();
+    let id = node.launch(Job::shell(r#"printf 'two\n"lines"' >&2; exit 3"#));
+    node.creel.process.wait_for_line("container.finished");
+
+    let log = node.creel.stop(Signal::TERM).stderr;
+    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let end = lines.iter().find(|line| line["kind"] == "container.finished").unwrap();
+    assert_eq!(end["container"], id.to_string());
+    assert_eq!(end["application"], id.application().to_string());
+    assert!(["timestamp", "level", "message"].iter().all(|field| end[field].is_string()), "{end}");
 }

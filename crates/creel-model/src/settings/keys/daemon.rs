@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::settings::{Address, settings};
+use crate::settings::{Address, FromSetting, settings};
 
 settings! {
     /// The folder under which other folders lie by default.
@@ -30,4 +30,23 @@ settings! {
     RESTART_GRACE: Duration = "creel.restart.grace", default "30s";
     /// The least severe messages that are logged: `error`, `warn`, `info`, `debug` or `trace`.
     LOG_LEVEL: String = "creel.log.level", default "info";
+    /// `text`, or `json` for one object to a line, in which a decision names its kind, application
+    /// and container.
+    LOG_FORMAT: LogFormat = "creel.log.format", default "text";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl FromSetting for LogFormat {
+    fn from_setting(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err(format!("{text:?} is not text or json")),
+        }
+    }
 }

@@ -98,6 +98,10 @@ impl WorkerLink {
         }
     }
 
+    pub fn state(&self) -> WorkerState {
+        self.lifecycle.borrow().state()
+    }
+
     /// Waits until a master knows this worker.
     pub async fn registered(&self) {
         let _ = self.contact.clone().wait_for(|contact| contact.reported.is_some()).await;

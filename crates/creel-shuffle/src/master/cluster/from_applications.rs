@@ -14,6 +14,7 @@ use subtle::ConstantTimeEq;
 
 use super::Cluster;
 use crate::master::journal::Change;
+use crate::master::roster::Origin;
 use crate::master::slots::{self, Allocation};
 use crate::master::workers::Exclusion;
 
@@ -109,6 +110,7 @@ impl Cluster {
         };
 
         self.add_shuffles(&request.application_id, vec![request.shuffle_id], now)?;
+        self.applications.touch(&request.application_id, now).origin = Origin::of(request);
         if offer.racks_ignored {
             self.events.emit(MasterEvent::RacksIgnored { shuffle: shuffle.clone() });
         }

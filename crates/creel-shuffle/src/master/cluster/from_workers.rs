@@ -13,6 +13,8 @@ use super::Cluster;
 use crate::master::journal::Change;
 use crate::master::workers::{self, MAX_DISKS, MAX_WORKERS};
 
+const MAX_LOST: usize = 1000;
+
 impl Cluster {
     /// Registering again clears every earlier mark against the worker.
     pub fn register_worker(
@@ -32,6 +34,7 @@ impl Cluster {
             return Err(format!("a worker may have {MAX_DISKS} disks, and not {}", disks.len()));
         }
         self.record(workers::joined(address, &rack, disks.iter()), now);
+        self.lost.retain(|(lost, _)| lost != address);
         self.events.emit(MasterEvent::WorkerJoined { worker: address.to_string(), rack });
         Ok(())
     }
@@ -56,6 +59,7 @@ impl Cluster {
             worker.usage = heartbeat.usage;
             worker.overloaded = heartbeat.high_workload;
             worker.leaving |= heartbeat.status.state != WorkerState::Normal as i32;
+            worker.state = heartbeat.status.state();
         }
         WorkerHeartbeatResponse {
             expired_shuffle_keys,
@@ -77,6 +81,8 @@ impl Cluster {
                 reason: reason.to_owned(),
             });
             self.record(Change::WorkerLeft { worker: address.to_string() }, now);
+            self.lost.push_front((address.clone(), now));
+            self.lost.truncate(MAX_LOST);
             if let Some(amnesia) = &mut self.amnesia {
                 amnesia.departed.insert(address.clone());
             }

@@ -3,7 +3,7 @@
 mod from_applications;
 mod from_workers;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ use super::applications::Applications;
 use super::estimate::Estimate;
 use super::journal::{Change, Recovered};
 use super::quota::Accounts;
+use super::roster::{Member, Roster, Tenant};
 use super::workers::{self, Exclusion, Worker, Workers};
 use super::{DiskSummary, MasterConfig, MasterStatus, WorkerSummary};
 
@@ -36,6 +37,8 @@ struct Amnesia {
 pub(super) struct Cluster {
     config: MasterConfig,
     workers: Workers,
+    /// Those that left last and have not come back, for operators to see.
+    lost: VecDeque<(WorkerAddress, Instant)>,
     applications: Applications,
     estimate: Estimate,
     accounts: Accounts,
@@ -59,6 +62,7 @@ impl Cluster {
     ) -> Self {
         let mut cluster = Self {
             workers: Workers::new(),
+            lost: VecDeque::new(),
             applications: Applications::default(),
             estimate: Estimate::new(config.estimate, now),
             accounts: Accounts::default(),
@@ -149,6 +153,16 @@ impl Cluster {
                 .sum(),
             estimated_partition_bytes: self.estimate.partition_bytes(),
             workers: workers.collect(),
+        }
+    }
+
+    pub fn roster(&self) -> Roster {
+        let workers = self.workers.iter().zip(self.exclusions());
+        let applications = self.applications.by_id.iter();
+        Roster {
+            workers: workers.map(|((address, it), why)| Member::of(address, it, why)).collect(),
+            lost: self.lost.iter().cloned().collect(),
+            applications: applications.map(|(id, it)| Tenant::of(id, it)).collect(),
         }
     }
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_machine::ledger::Ledger;
-use creel_model::ApplicationId;
 use creel_model::auxiliary::{Application, AuxiliaryService, BadData};
+use creel_model::{ApplicationId, Events};
 use creel_wire::mapreduce::{
     Fetch, JobKey, PROTOCOL_HEADERS, REPLY_HASH_HEADER, REQUEST_HASH_HEADER, Segment,
 };
@@ -21,6 +21,7 @@ use self::outputs::Outputs;
 use super::NodeLocalConfig;
 use super::connection::{Connection, Protocol, Traffic};
 use super::job_files::{Disks, JobPath};
+use super::served::Served;
 
 /// For the first request on a connection.
 const OPENING_TIME: Duration = Duration::from_secs(120);
@@ -29,6 +30,7 @@ const OPENING_TIME: Duration = Duration::from_secs(120);
 struct Job {
     key: JobKey,
     folders: Vec<JobPath>,
+    served: Arc<Served>,
 }
 
 pub struct MapReduceShuffle {
@@ -38,18 +40,25 @@ pub struct MapReduceShuffle {
     outputs: Outputs,
     always_keep_alive: bool,
     keep_alive_time: Duration,
+    events: Events,
 }
 
 /// All that is to be sent for one request.
 struct Delivery {
     reply_hash: String,
     keep_alive: bool,
+    served: Arc<Served>,
     /// Each map's header, its data file and the reducer's part of that.
     parts: Vec<(Vec<u8>, JobPath, Segment)>,
 }
 
 impl MapReduceShuffle {
-    pub fn new(config: &NodeLocalConfig, disks: Arc<Disks>, ledger: &Ledger) -> Self {
+    pub fn new(
+        config: &NodeLocalConfig,
+        disks: Arc<Disks>,
+        ledger: &Ledger,
+        events: Events,
+    ) -> Self {
         Self {
             traffic: Mutex::default(),
             jobs: Mutex::default(),
@@ -57,6 +66,7 @@ impl MapReduceShuffle {
             outputs: Outputs::new(config.index_cache.as_usize(), ledger.account()),
             always_keep_alive: config.always_keep_alive,
             keep_alive_time: config.keep_alive_time,
+            events,
         }
     }
 
@@ -86,11 +96,11 @@ impl MapReduceShuffle {
             parts.push((segment.header(&map, partition), output.data.clone(), segment));
         }
         let keep_alive = keep_alive || self.always_keep_alive;
-        Ok(Delivery { reply_hash: job.key.sign(hash), keep_alive, parts })
+        Ok(Delivery { reply_hash: job.key.sign(hash), keep_alive, served: job.served, parts })
     }
 
     async fn deliver(&self, delivery: Delivery, connection: &Connection) -> io::Result<()> {
-        let Delivery { reply_hash, keep_alive, parts } = delivery;
+        let Delivery { reply_hash, keep_alive, served, parts } = delivery;
         let sizes =
             parts.iter().flat_map(|(header, _, part)| [header.len() as u64, part.stored_bytes]);
         let length = sizes.fold(0, u64::saturating_add);
@@ -105,7 +115,7 @@ impl MapReduceShuffle {
                 Ok(slice) => slice,
                 Err(error) => return connection.output.send(head).await.and(Err(error)),
             };
-            connection.send_block(std::mem::take(&mut head), slice, &self.traffic).await?;
+            connection.send_block(std::mem::take(&mut head), slice, &served, &self.traffic).await?;
         }
         Ok(())
     }
@@ -153,9 +163,11 @@ impl AuxiliaryService for OnPort {
         let key = JobKey::from_service_data(data)
             .map_err(|error| BadData(format!("the job's shuffle token is unreadable: {error}")))?;
         let mut jobs = self.0.jobs.lock();
-        let mut folders = jobs.remove(&application.id).map(|job| job.folders).unwrap_or_default();
+        let known = jobs.remove(&application.id).map(|job| (job.folders, job.served));
+        let (mut folders, served) =
+            known.unwrap_or_else(|| (Vec::new(), Served::new(application.id, &self.0.events)));
         self.0.disks.add_folders(&mut folders, &application.folders);
-        jobs.insert(application.id, Job { key, folders });
+        jobs.insert(application.id, Job { key, folders, served });
         Ok(())
     }
 

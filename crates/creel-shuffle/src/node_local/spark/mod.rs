@@ -10,8 +10,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use creel_machine::ledger::{Account, Ledger};
-use creel_model::ApplicationId;
 use creel_model::auxiliary::{Application, AuxiliaryService, BadData};
+use creel_model::{ApplicationId, Events};
 use creel_wire::sasl::SaslError;
 use creel_wire::spark::DecodeError;
 use parking_lot::Mutex;
@@ -59,9 +59,15 @@ pub struct SparkShuffle {
 }
 
 impl SparkShuffle {
-    pub fn new(config: &NodeLocalConfig, disks: Arc<Disks>, state: &Path, ledger: &Ledger) -> Self {
+    pub fn new(
+        config: &NodeLocalConfig,
+        disks: Arc<Disks>,
+        state: &Path,
+        ledger: &Ledger,
+        events: Events,
+    ) -> Self {
         Self {
-            registry: Registry::new(disks, state.join("spark-executors")),
+            registry: Registry::new(disks, state.join("spark-executors"), events),
             traffic: Mutex::default(),
             always_authenticate: config.always_authenticate,
             memory: ledger.account(),

@@ -8,9 +8,9 @@ use std::{fs, io};
 
 use creel_linux::files::{self, Durability};
 use creel_machine::disk_threads::DiskThreads;
-use creel_model::ApplicationId;
 use creel_model::auxiliary::Application;
 use creel_model::stored::Format;
+use creel_model::{ApplicationId, Events};
 use creel_wire::spark::{ExecutorFolders, place};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 
 use super::Refusal;
 use crate::node_local::job_files::{Disks, JobPath};
+use crate::node_local::served::Served;
 
 const FORMAT: Format = Format::new(b"CRSX", 1);
 /// An executor gives up on its registration after five seconds, so a slow disk is not waited out.
@@ -37,6 +38,8 @@ struct Record {
 pub struct Executor {
     /// As the executor spelled them.
     pub folder_names: Vec<String>,
+    /// Its application's.
+    pub served: Arc<Served>,
     folders: Vec<JobPath>,
     subfolders: u32,
 }
@@ -48,11 +51,11 @@ impl Executor {
     }
 }
 
-#[derive(Default)]
 struct Job {
     folders: Vec<JobPath>,
     secret: Option<String>,
     executors: HashMap<String, Arc<Executor>>,
+    served: Arc<Served>,
 }
 
 pub struct Registry {
@@ -61,16 +64,23 @@ pub struct Registry {
     store: PathBuf,
     /// One thread, so that an application's files are removed after the last is written.
     writer: DiskThreads,
+    events: Events,
 }
 
 impl Registry {
-    pub fn new(disks: Arc<Disks>, store: PathBuf) -> Self {
-        Self { jobs: Mutex::default(), disks, store, writer: DiskThreads::new("spark-state", 1) }
+    pub fn new(disks: Arc<Disks>, store: PathBuf, events: Events) -> Self {
+        let writer = DiskThreads::new("spark-state", 1);
+        Self { jobs: Mutex::default(), disks, store, writer, events }
     }
 
     pub fn start_application(&self, application: &Application, secret: Option<String>) {
         let mut jobs = self.jobs.lock();
-        let job = jobs.entry(application.id).or_default();
+        let job = jobs.entry(application.id).or_insert_with(|| Job {
+            folders: Vec::new(),
+            secret: None,
+            executors: HashMap::new(),
+            served: Served::new(application.id, &self.events),
+        });
         self.disks.add_folders(&mut job.folders, &application.folders);
         job.secret = secret;
     }
@@ -168,7 +178,8 @@ impl Job {
             found.ok_or_else(|| Refusal::ForeignFolder(name.clone()))
         };
         let folders = names.iter().map(locate).collect::<Result<_, _>>()?;
-        let executor = Executor { folder_names: names.clone(), folders, subfolders: *subfolders };
+        let (folder_names, served) = (names.clone(), self.served.clone());
+        let executor = Executor { folder_names, served, folders, subfolders: *subfolders };
         self.executors.insert(id.clone(), Arc::new(executor));
         Ok(())
     }

@@ -165,9 +165,11 @@ impl<'a> Session<'a> {
 
     async fn send_chunk(&mut self, id: ChunkId) -> io::Result<()> {
         match self.open_chunk(id).await {
-            Ok(slice) => {
+            Ok((slice, executor)) => {
                 let head = Response::Chunk { id, length: slice.length }.encode();
-                self.connection.send_block(head, slice, &self.service.traffic).await
+                self.connection
+                    .send_block(head, slice, &executor.served, &self.service.traffic)
+                    .await
             }
             Err(refusal) => {
                 let failure =
@@ -178,7 +180,7 @@ impl<'a> Session<'a> {
     }
 
     /// Clients ask for every chunk in order, so the last one closes its stream.
-    async fn open_chunk(&mut self, id: ChunkId) -> Result<Slice, Refusal> {
+    async fn open_chunk(&mut self, id: ChunkId) -> Result<(Slice, Arc<Executor>), Refusal> {
         let stream =
             self.streams.get(&id.stream).ok_or(Refusal::Invalid("no such stream is open"))?;
         let (index, chunks) = (id.index as usize, stream.blocks.len());
@@ -188,6 +190,6 @@ impl<'a> Session<'a> {
             self.streams.remove(&id.stream);
             self.open_blocks -= chunks;
         }
-        Ok(blocks::open(&executor, block).await?)
+        Ok((blocks::open(&executor, block).await?, executor))
     }
 }

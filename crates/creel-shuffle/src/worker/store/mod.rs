@@ -161,8 +161,9 @@ impl Store {
     pub fn expire(&self, key: &ShuffleKey) {
         let expired = self.shuffles.write().remove(key);
         if let Some(shuffle) = expired {
+            let (bytes, _) = shuffle.size();
             shuffle.expire();
-            self.events.emit(WorkerEvent::Expired { shuffle: key.to_string() });
+            self.events.emit(WorkerEvent::Expired { shuffle: key.to_string(), bytes });
         }
     }
 

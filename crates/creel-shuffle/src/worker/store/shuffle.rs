@@ -117,7 +117,7 @@ impl Shuffle {
         self.locations.read().get(&slot).cloned()
     }
 
-    pub(super) fn all_locations(&self) -> Vec<Arc<Location>> {
+    pub fn all_locations(&self) -> Vec<Arc<Location>> {
         self.locations.read().values().cloned().collect()
     }
 

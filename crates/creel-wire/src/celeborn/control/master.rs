@@ -189,6 +189,9 @@ pub struct RequestSlots {
     pub shuffle_id: i32,
     #[prost(int32, repeated, tag = "3")]
     pub partitions: Vec<i32>,
+    /// Where the application's driver runs.
+    #[prost(string, tag = "4")]
+    pub host: String,
     #[prost(bool, tag = "5")]
     pub replicate: bool,
     #[prost(message, required, tag = "8")]

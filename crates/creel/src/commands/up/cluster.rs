@@ -93,7 +93,7 @@ impl Cluster {
             nodes: started.iter().map(|(node, _)| node.clone()).collect(),
             master: Some(master),
             scheduler: Some(scheduler),
-            ..Daemon::new(history)
+            ..Daemon::new(&settings, history)
         });
         let pages = started.into_iter().map(|(node, port)| web::serve(port, &daemon, Some(&node)));
         let _pages = pages.collect::<Result<_, _>>()?;

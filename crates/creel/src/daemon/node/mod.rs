@@ -92,7 +92,8 @@ impl Node {
             node.shuffle = Some(bound.start(events.clone()).await?);
         }
         if let Some(bound) = containers {
-            let (services, own) = services.open(&node.dir, node.shuffle.as_ref())?;
+            let (services, own) =
+                services.open(&node.dir, node.shuffle.as_ref(), events.clone())?;
             node.node_local = own;
             let ledger = node.shuffle.as_ref().map(|role| role.ledger.clone());
             match bound

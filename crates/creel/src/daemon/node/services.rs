@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use creel_machine::disk_threads::DiskPool;
 use creel_machine::ledger::{Ledger, MIN_CAPACITY_BYTES};
-use creel_model::Settings;
 use creel_model::auxiliary::AuxiliaryServices;
 use creel_model::settings::keys::daemon as keys;
+use creel_model::{Events, Settings};
 use creel_shuffle::node_local::{NodeLocal, NodeLocalConfig};
 
 use super::ShuffleRole;
@@ -47,6 +47,7 @@ impl Bound {
         self,
         dir: &Path,
         shuffle: Option<&ShuffleRole>,
+        events: Events,
     ) -> Result<(AuxiliaryServices, Option<NodeLocal>)> {
         let config = match self.0 {
             Services::Own(config) => config,
@@ -56,7 +57,7 @@ impl Bound {
         shuffle.inspect(|role| role.worker.share_read_threads(&disks));
         let ledger =
             shuffle.map_or_else(|| Ledger::new(MIN_CAPACITY_BYTES), |role| role.ledger.clone());
-        let own = NodeLocal::open(config, self.1, dir, &ledger, &disks)?;
+        let own = NodeLocal::open(config, self.1, dir, &ledger, &disks, events)?;
         Ok((own.services(), Some(own)))
     }
 }
