@@ -38,6 +38,7 @@ pub fn command<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Comma
 pub struct Launch {
     command: Command,
     scratch: Scratch,
+    memory_limit_bytes: Option<u64>,
 }
 
 impl Launch {
@@ -47,7 +48,7 @@ impl Launch {
         command.arg(scratch.join("creel")).current_dir(&scratch);
         command.args(conf.iter().flat_map(|conf| [Path::new("--conf"), conf]));
         command.envs(tools::java_home().ok().map(|home| ("JAVA_HOME", home)));
-        Self { command, scratch }
+        Self { command, scratch, memory_limit_bytes: None }
     }
 
     /// Adds `-D key=value`.
@@ -65,6 +66,12 @@ impl Launch {
         self
     }
 
+    /// Has the kernel hold the daemon and all that it starts to `bytes`, as a machine of that size
+    /// would.
+    pub fn hard_memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit_bytes: Some(bytes), ..self }
+    }
+
     /// Starts it, and waits until `creel status` answers.
     #[track_caller]
     pub fn start(self) -> Creel {
@@ -75,8 +82,11 @@ impl Launch {
 
     /// Starts it without waiting.
     pub fn spawn(self) -> Creel {
-        let Self { command, scratch } = self;
+        let Self { command, scratch, memory_limit_bytes } = self;
         let enclosure = Arc::new(Enclosure::new());
+        if let Some(bytes) = memory_limit_bytes {
+            assert!(enclosure.limit_memory(bytes), "no memory cgroup can be written");
+        }
         let process = Process::start_in(enclosure.clone(), &command);
         Creel { process, enclosure, command, scratch }
     }

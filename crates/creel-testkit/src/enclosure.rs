@@ -56,6 +56,19 @@ impl Enclosure {
         enclosed
     }
 
+    /// Limits memory and swap together. False where it has no memory controller.
+    pub fn limit_memory(&self, bytes: u64) -> bool {
+        let set = |file: &str, value: u64| {
+            let mut files = self.groups.iter().map(|group| group.join(file));
+            files.any(|file| file.exists() && fs::write(file, value.to_string()).is_ok())
+        };
+        let is_limited = set("memory.limit_in_bytes", bytes) || set("memory.max", bytes);
+        // These are absent where the kernel does not count swap.
+        set("memory.memsw.limit_in_bytes", bytes);
+        set("memory.swap.max", 0);
+        is_limited
+    }
+
     /// The enclosure's own cgroups. There are none where cgroups are not writable.
     pub fn groups(&self) -> &[PathBuf] {
         &self.groups

@@ -3,6 +3,7 @@
 //! The helpers panic when something goes wrong, and whatever they start is ended on drop. A
 //! process that is dropped by a panic prints the end of its log first.
 
+pub mod budget;
 pub mod celeborn;
 pub mod creel;
 pub mod guard;
@@ -10,6 +11,7 @@ pub mod hadoop;
 pub mod http;
 pub mod java;
 pub mod peers;
+pub mod scripted;
 pub mod shuffle;
 pub mod spark;
 pub mod tpch;

@@ -171,6 +171,12 @@ impl Cluster {
         self.scratch.join("conf")
     }
 
+    /// The value that the daemons and clients have for `key`.
+    #[track_caller]
+    pub fn setting(&self, key: &str) -> &str {
+        &self.settings.0[key]
+    }
+
     /// A settings folder for one node, Java's or creel's, with local and log folders beside it.
     /// The node must be dropped before the cluster, which removes them.
     pub fn node_conf(&self, name: &str, overrides: &[(&str, &str)]) -> PathBuf {

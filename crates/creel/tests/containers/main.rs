@@ -8,6 +8,6 @@ mod logs;
 mod migration;
 mod node;
 mod recovery;
-#[path = "../support/mod.rs"]
-pub mod support;
 mod users;
+
+use creel_testkit::scripted as support;

@@ -6,11 +6,10 @@ mod explanations;
 mod monitoring;
 mod page;
 mod state_folder;
-#[path = "../support/mod.rs"]
-pub mod support;
 mod terminal;
 
 use creel_model::ContainerId;
+use creel_testkit::scripted as support;
 use support::{Job, ScriptedNode};
 
 /// Runs a container that outgrows its 64 MB.

@@ -1,6 +1,4 @@
 //! A real `creel node` under a ResourceManager that the test scripts, with no JVM.
-//!
-//! A test binary includes it with `#[path = "../support/mod.rs"] pub mod support;`.
 
 mod job;
 mod manager;
@@ -10,10 +8,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use creel_model::{ContainerId, Resources};
-use creel_testkit::creel::Launch;
-use creel_testkit::{Creel, Scratch, Signal};
 use creel_wire::yarn::{ContainerState, ContainerStatus, ContainerSubState};
 use creel_yarn::rpc::RpcError;
+
+use crate::creel::Launch;
+use crate::{Creel, Scratch, Signal};
 
 pub use job::{APPLICATION, Job, local_file};
 pub use manager::{Script, ScriptedManager};
@@ -27,6 +26,11 @@ pub struct NodePlan {
 impl NodePlan {
     pub fn set(self, key: &str, value: impl Display) -> Self {
         Self { launch: self.launch.set(key, value), ..self }
+    }
+
+    /// See [`Launch::hard_memory_limit`].
+    pub fn hard_memory_limit(self, bytes: u64) -> Self {
+        Self { launch: self.launch.hard_memory_limit(bytes), ..self }
     }
 
     /// Holds the node's `conf`, `local` and `logs` folders.
@@ -86,7 +90,7 @@ impl ScriptedNode {
             ("creel.containers.allow-root", "true".into()),
         ];
         let conf = scratch.folder("conf");
-        creel_testkit::hadoop::write_site(&conf.join("yarn-site.xml"), site);
+        crate::hadoop::write_site(&conf.join("yarn-site.xml"), site);
         NodePlan { launch: Creel::node(&conf), manager, scratch }
     }
 
@@ -168,6 +172,15 @@ impl ScriptedNode {
     /// One of a container's logs, or nothing while there is none.
     pub fn log(&self, id: ContainerId, name: &str) -> String {
         fs::read_to_string(self.log_path(id, name)).unwrap_or_default()
+    }
+
+    /// Sets a key in the node's files, for its next reload or start.
+    pub fn configure(&self, key: &str, value: impl Display) {
+        let site = self.scratch.join("conf/yarn-site.xml");
+        let property = format!("<property><name>{key}</name><value>{value}</value></property>");
+        let text = fs::read_to_string(&site).expect("read the settings");
+        fs::write(site, text.replace("</configuration>", &(property + "</configuration>")))
+            .expect("write the settings");
     }
 
     /// The base URL of the node's pages.

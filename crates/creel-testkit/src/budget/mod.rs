@@ -1,0 +1,8 @@
+//! Loads of real memory for the machine's budget, which its tests and benchmarks share.
+
+mod flood;
+pub mod surge;
+mod tenants;
+
+pub use flood::{Flood, with_shuffle};
+pub use tenants::{GRANT_MB, Progress, Task, Tenants};
