@@ -1,18 +1,16 @@
 //! The local dirs or the log dirs, by what they are still good for.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 
 use creel_machine::disk_health::{Condition, Folders, Policy};
+use creel_machine::disk_load::{self, DiskLoad};
 use creel_model::Events;
 use parking_lot::Mutex;
 
 use crate::blocking;
 
-const LOAD_INTERVAL: Duration = Duration::from_secs(2);
 /// A device gets no new work while it is busy for this much more of the time than the calmest.
 const LOAD_MARGIN: f64 = 0.3;
 
@@ -63,33 +61,18 @@ impl Disks {
             .inspect(|index| self.folders.suspect(*index));
     }
 
-    /// Follows the load on the devices. The kernel's count includes shuffle, HDFS and all else on them.
     pub async fn follow_load(self) {
-        let mut earlier: Option<(Instant, Vec<Option<Duration>>)> = None;
+        let mut loads = vec![DiskLoad::default(); self.paths.len()];
         while self.paths.len() > 1 {
             let disks = self.clone();
-            let sample =
-                move || disks.paths.iter().map(|path| disks.busy_time(path)).collect::<Vec<_>>();
-            let (times, now) = (blocking(sample).await, Instant::now());
-            if let Some((then, before)) = earlier.replace((now, times.clone())) {
-                let busy =
-                    times.into_iter().zip(before).map(|(time, before)| time?.checked_sub(before?));
-                *self.loads.lock() = busy
-                    .map(|busy| busy.unwrap_or_default().div_duration_f64(now - then))
-                    .collect();
-            }
-            tokio::time::sleep(LOAD_INTERVAL).await;
+            let measure = move |(load, path): (DiskLoad, &PathBuf)| {
+                if disks.is_readable(path) { load.measured(path) } else { DiskLoad::default() }
+            };
+            let paths = self.paths.clone();
+            loads = blocking(move || loads.into_iter().zip(&*paths).map(measure).collect()).await;
+            *self.loads.lock() = loads.iter().map(|load| load.busy_share()).collect();
+            tokio::time::sleep(disk_load::MIN_SPAN).await;
         }
-    }
-
-    /// For how long the device has had requests in flight since boot, if there is one device.
-    fn busy_time(&self, path: &Path) -> Option<Duration> {
-        const IO_TICKS_FIELD: usize = 9;
-        let device = self.is_readable(path).then(|| path.metadata())?.ok()?.dev();
-        let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
-        let counters =
-            std::fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/stat")).ok()?;
-        counters.split_whitespace().nth(IO_TICKS_FIELD)?.parse().ok().map(Duration::from_millis)
     }
 
     fn having(&self, conditions: &[Condition]) -> impl Iterator<Item = usize> {

@@ -2,5 +2,6 @@
 
 pub mod budget;
 pub mod disk_health;
+pub mod disk_load;
 pub mod disk_threads;
 pub mod ledger;

@@ -224,8 +224,8 @@ fn describe(disk: &Disk) -> DiskInfo {
         mount_point: status.path.to_string_lossy().into_owned(),
         usable_bytes: signed(status.usable_bytes),
         total_bytes: signed(status.total_bytes),
-        flush_nanos: signed(status.flush_nanos),
-        fetch_nanos: signed(status.fetch_nanos),
+        flush_nanos: signed(status.flush_nanos.saturating_add(status.queueing_nanos())),
+        fetch_nanos: signed(status.fetch_nanos.saturating_add(status.queueing_nanos())),
         active_slots: signed(status.open_partitions as u64),
         storage_type: disk.config.storage_type.into(),
         status: i32::from(match status.condition {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use creel_machine::disk_health::{Condition, Folders};
+use creel_machine::disk_load::DiskLoad;
 use creel_machine::disk_threads::DiskThreads;
 use creel_model::events::disk::DiskEvent;
 use creel_model::{ByteSize, Events};
@@ -48,6 +49,19 @@ pub struct DiskStatus {
     pub fetch_nanos: u64,
     /// All the time that writes have taken, summed over threads.
     pub write_seconds: f64,
+    /// The share of the time for which the device has lately been busy, with anyone's work.
+    pub busy_share: f64,
+}
+
+impl DiskStatus {
+    /// What a request waits behind others' on a busy device. The page cache hides that from the
+    /// timings, and a disk that containers keep busy may have no timings at all.
+    pub fn queueing_nanos(&self) -> u64 {
+        const NOTICEABLE_SHARE: f64 = 0.5;
+        const WHEN_ALWAYS_BUSY: Duration = Duration::from_millis(10);
+        let excess = (self.busy_share - NOTICEABLE_SHARE).max(0.0) / (1.0 - NOTICEABLE_SHARE);
+        WHEN_ALWAYS_BUSY.mul_f64(excess).as_nanos().try_into().unwrap_or(u64::MAX)
+    }
 }
 
 pub struct Disk {
@@ -75,6 +89,7 @@ pub struct Disk {
     announced: Mutex<Condition>,
     undeleted: Mutex<Vec<PathBuf>>,
     meters: Mutex<Meters>,
+    load: Mutex<DiskLoad>,
 }
 
 struct Meters {
@@ -115,6 +130,7 @@ impl Disk {
             probes: (probes, index),
             announced: Mutex::new(Condition::Healthy),
             undeleted: Mutex::default(),
+            load: Mutex::default(),
             meters: Mutex::new(Meters {
                 flush: timing(),
                 fetch: timing(),
@@ -192,6 +208,9 @@ impl Disk {
         self.room_bytes.store(room.min(unused).cast_signed(), Relaxed);
         self.free_bytes.store(free.min(unused), Relaxed);
         self.total_bytes.store(capacity, Relaxed);
+        let load = *self.load.lock();
+        let load = load.measured(&self.root);
+        *self.load.lock() = load;
         Ok(())
     }
 
@@ -329,6 +348,7 @@ impl Disk {
             flush_nanos: nanos(meters.flush.mean(FLUSH_UNIT_BYTES, now)),
             fetch_nanos: nanos(meters.fetch.mean(FETCH_UNIT_BYTES, now)),
             write_seconds: meters.writing.as_secs_f64(),
+            busy_share: self.load.lock().busy_share(),
         }
     }
 }
