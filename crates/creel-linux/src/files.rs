@@ -17,6 +17,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use crate::error::{Context, if_present};
+use crate::reclaim;
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
@@ -108,6 +109,12 @@ pub fn tree_usage(path: &Path) -> u64 {
     measure(path, |stat| u64::try_from(stat.st_blocks).unwrap_or(0).saturating_mul(512))
 }
 
+/// Drops the cached pages of the files beneath `path`, outside the folders named `spared`, and tells
+/// `dropped` each file's bytes. Dirty pages only start to be written, and go with a later call.
+pub fn drop_tree_cache(path: &Path, spared: &CStr, dropped: impl FnMut(u64)) {
+    let _ = walk(path, &mut DropCache { spared, dropped });
+}
+
 fn measure(path: &Path, size_of: fn(&Stat) -> u64) -> u64 {
     match rustix::fs::lstat(path) {
         Ok(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => {
@@ -152,6 +159,10 @@ fn for_each_entry(folder: &OwnedFd, mut visit: impl FnMut(&CStr, &Stat)) -> io::
 }
 
 trait Visitor {
+    fn skips(&self, _folder: &CStr) -> bool {
+        false
+    }
+
     /// Called before a folder is read. `folder` only names it.
     fn enter(&mut self, _folder: &OwnedFd, _stat: &Stat) {}
 
@@ -168,6 +179,31 @@ impl Visitor for Measure {
     fn visit(&mut self, _: &OwnedFd, _: &CStr, stat: &Stat) -> io::Result<()> {
         if FileType::from_raw_mode(stat.st_mode).is_file() {
             self.total = self.total.saturating_add((self.size_of)(stat));
+        }
+        Ok(())
+    }
+}
+
+struct DropCache<'a, F> {
+    spared: &'a CStr,
+    dropped: F,
+}
+
+impl<F: FnMut(u64)> Visitor for DropCache<'_, F> {
+    fn skips(&self, folder: &CStr) -> bool {
+        folder == self.spared
+    }
+
+    fn visit(&mut self, parent: &OwnedFd, name: &CStr, stat: &Stat) -> io::Result<()> {
+        // Counting the pages of a huge sparse file would hold up all the rest.
+        const MAX_LENGTH_PER_BLOCK: u64 = 4 * 512;
+        if FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_size > 0 {
+            let flags = NO_LINK | OFlags::NONBLOCK | OFlags::NOCTTY;
+            let file = openat(parent, name, flags, Mode::empty())?;
+            let blocks = u64::try_from(stat.st_blocks).unwrap_or(0);
+            let length =
+                stat.st_size.unsigned_abs().min(blocks.saturating_mul(MAX_LENGTH_PER_BLOCK));
+            (self.dropped)(reclaim::drop_cached_pages(&file, length));
         }
         Ok(())
     }
@@ -247,6 +283,7 @@ fn open_level(
     let folder = openat(&named, c".", FOLDER, Mode::empty())?;
     let mut unvisited = Vec::new();
     for_each_entry(&folder, |name, stat| match FileType::from_raw_mode(stat.st_mode) {
+        FileType::Directory if visitor.skips(name) => {}
         FileType::Directory => unvisited.push(name.to_owned()),
         _ => note(visitor.visit(&folder, name, stat)),
     })?;
@@ -287,6 +324,28 @@ mod tests {
         assert!(list_beneath(&work, "folder-link".as_ref()).is_err());
         assert_eq!(list_beneath(&work, "".as_ref()).unwrap().len(), 4);
         assert_eq!(tree_size(&work), 5);
+    }
+
+    #[test]
+    fn cache_is_dropped_and_counted_once_but_not_through_links_or_in_spared_folders() {
+        const BYTES: usize = 1 << 20;
+        // The temporary folder may be on tmpfs, whose pages cannot be dropped.
+        let beside_the_test = std::env::current_exe().unwrap().with_file_name("");
+        let top = tempfile::tempdir_in(beside_the_test).unwrap();
+        let at = |relative| top.path().join(relative);
+        fs::create_dir_all(at("work/hot")).unwrap();
+        for name in ["work/spill", "work/hot/jar", "outside"] {
+            fs::write(at(name), vec![1; BYTES]).unwrap();
+            File::open(at(name)).unwrap().sync_all().unwrap();
+        }
+        symlink(at("outside"), at("work/link")).unwrap();
+        mknodat(CWD, at("work/pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+
+        let mut dropped = Vec::new();
+        (0..2).for_each(|_| drop_tree_cache(&at("work"), c"hot", |bytes| dropped.push(bytes)));
+
+        assert_eq!(dropped, [BYTES as u64, 0]);
+        assert_eq!(fs::read(at("work/spill")).unwrap(), vec![1; BYTES]);
     }
 
     #[test]

@@ -14,6 +14,8 @@ pub mod machine;
 pub mod pressure;
 pub mod process;
 #[allow(unsafe_code)]
+pub mod reclaim;
+#[allow(unsafe_code)]
 pub mod signals;
 pub mod socket;
 #[allow(unsafe_code)]

@@ -133,7 +133,7 @@ impl Enforcer {
 
     /// All containers together, for the budget of a node whose own size is `own_size`.
     pub fn load(&self, own_size: Resources) -> Load {
-        let Shared { config, hierarchy, roster, .. } = &*self.0;
+        let Shared { config, hierarchy, roster, cpu, .. } = &*self.0;
         let containers = roster.containers();
         let measured = hierarchy.containers.memory_gauge().ok().flatten().map(|gauge| gauge.read());
         let used_bytes = match measured {
@@ -142,7 +142,16 @@ impl Enforcer {
         };
         let granted = containers.iter().map(|(_, container)| container.size()).sum();
         let limit_bytes = config.node.as_ref().map_or(u64::MAX, |node| node.memory.limit_bytes);
-        Load { own_size, granted, used_bytes, limit_bytes }
+        let cores: f64 = containers.iter().map(|(_, container)| container.usage().cpu_cores).sum();
+        let cpu_percent = cpu.lock().node_cap().map_or(0.0, |cap| (100.0 * cores / cap).min(100.0));
+        let evicted_bytes =
+            if config.mode == MemoryMode::Observe { 0 } else { roster.evicted_bytes() };
+        Load { own_size, granted, used_bytes, limit_bytes, cpu_percent, evicted_bytes }
+    }
+
+    /// Evicts when containers together use more than `bytes`, or than the node's limit if that is lower.
+    pub fn confine(&self, bytes: Option<u64>) {
+        self.0.roster.confine(bytes);
     }
 
     pub fn status(&self) -> EnforcerStatus {

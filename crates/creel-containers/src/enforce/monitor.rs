@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use creel_linux::cgroup::{Cgroup, MemoryGauge};
@@ -37,6 +37,9 @@ pub(super) struct Roster {
     epoll: OwnedFd,
     doorbell: OwnedFd,
     is_closed: AtomicBool,
+    /// A limit on the node's total that the budget sets for a while.
+    confinement_bytes: AtomicU64,
+    evicted_bytes: AtomicU64,
     entries: Mutex<Entries>,
 }
 
@@ -60,7 +63,14 @@ impl Roster {
             EventData::new_u64(DOORBELL),
             EventFlags::IN | EventFlags::ET,
         )?;
-        Ok(Self { epoll, doorbell, is_closed: AtomicBool::new(false), entries: Mutex::default() })
+        Ok(Self {
+            epoll,
+            doorbell,
+            is_closed: AtomicBool::new(false),
+            confinement_bytes: AtomicU64::new(u64::MAX),
+            evicted_bytes: AtomicU64::new(0),
+            entries: Mutex::default(),
+        })
     }
 
     pub(super) fn add(&self, container: Arc<Container>) -> u64 {
@@ -101,6 +111,17 @@ impl Roster {
             Members::unsupervised(cgroup.clone(), Arc::new(DirectWarden)).kill_without_waiting();
             cgroup.remove().is_err()
         });
+    }
+
+    pub(super) fn confine(&self, bytes: Option<u64>) {
+        let bytes = bytes.unwrap_or(u64::MAX);
+        if self.confinement_bytes.swap(bytes, Ordering::Relaxed) > bytes {
+            self.ring();
+        }
+    }
+
+    pub(super) fn evicted_bytes(&self) -> u64 {
+        self.evicted_bytes.load(Ordering::Relaxed)
     }
 
     pub(super) fn close(&self) {
@@ -144,6 +165,8 @@ pub(super) struct Monitor {
     early: HashMap<u64, Appointment>,
     /// Files on tmpfs that belong to no container fill the node.
     is_clogged: bool,
+    /// As it was at the last check of the node.
+    confinement_bytes: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -155,7 +178,14 @@ struct Appointment {
 
 impl Monitor {
     pub(super) fn new(roster: Arc<Roster>, interval: Duration, node: Option<NodeTotal>) -> Self {
-        Self { roster, interval, node, early: HashMap::new(), is_clogged: false }
+        Self {
+            roster,
+            interval,
+            node,
+            early: HashMap::new(),
+            is_clogged: false,
+            confinement_bytes: u64::MAX,
+        }
     }
 
     pub(super) fn run(mut self) {
@@ -178,7 +208,10 @@ impl Monitor {
                 self.roster.sweep_leftovers();
                 next_node_check = now;
             }
-            if now >= next_node_check {
+            let confinement = self.roster.confinement_bytes.load(Ordering::Relaxed);
+            let has_tightened =
+                confinement < std::mem::replace(&mut self.confinement_bytes, confinement);
+            if has_tightened || now >= next_node_check {
                 next_node_check = now + self.check_node(now);
             }
         }
@@ -225,6 +258,7 @@ impl Monitor {
     /// Evicts if the node is over its limit. Returns how long the next check can wait.
     fn check_node(&mut self, now: Instant) -> Duration {
         let Some(NodeTotal { limit_bytes, .. }) = self.node else { return self.interval };
+        let limit_bytes = limit_bytes.min(self.confinement_bytes);
         let containers = || self.roster.containers();
         let summed = || containers().iter().map(|(_, it)| it.usage().memory_bytes).sum();
         let used_bytes = self.node_gauge_bytes().unwrap_or_else(summed);
@@ -263,6 +297,7 @@ impl Monitor {
         for victim in ranking.iter().filter(|entry| entry.evicted) {
             let container = containers.iter().find(|it| it.name == victim.candidate.name);
             container.inspect(|container| container.evict(cause, now));
+            self.roster.evicted_bytes.fetch_add(victim.candidate.used_bytes, Ordering::Relaxed);
         }
     }
 

@@ -60,6 +60,17 @@ impl Admission {
         Ok(())
     }
 
+    /// Counts a container that starts without asking for room.
+    pub(super) fn let_in(&mut self, now: Duration, ticket: u64, size: Resources) {
+        self.admitted.insert(ticket, Entry { size, since: now });
+    }
+
+    pub(super) fn let_all_in(&mut self, now: Duration) {
+        for ((_, ticket), Entry { size, .. }) in std::mem::take(&mut self.waiting) {
+            self.let_in(now, ticket, size);
+        }
+    }
+
     /// The container has ended, or no longer waits.
     pub(super) fn release(&mut self, ticket: u64) {
         self.waiting.retain(|(_, waiter), _| *waiter != ticket);
@@ -72,6 +83,10 @@ impl Admission {
 
     pub(super) fn longest_wait(&self, now: Duration) -> Option<Duration> {
         self.waiting.values().map(|entry| now.saturating_sub(entry.since)).max()
+    }
+
+    pub(super) fn waiting_bytes(&self) -> u64 {
+        self.waiting.values().map(|entry| entry.size).sum::<Resources>().memory().0
     }
 
     pub(super) fn granted(&self) -> Resources {
@@ -105,7 +120,7 @@ impl Admission {
             room.promised_bytes = room.promised_bytes.saturating_sub(size.memory().0);
             room.spare_bytes = room.spare_bytes.saturating_sub(size.memory().0);
             self.waiting.remove(&(is_task, ticket));
-            self.admitted.insert(ticket, Entry { size, since: now });
+            self.let_in(now, ticket, size);
             answers.push((ticket, Ok(())));
         }
         let patience = config.max_queue_wait;

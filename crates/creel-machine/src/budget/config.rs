@@ -16,9 +16,20 @@ pub struct BudgetConfig {
     pub(super) max_queue_wait: Duration,
 }
 
+/// The budget is off.
+impl Default for BudgetConfig {
+    fn default() -> Self {
+        Self::read(&Settings::default()).expect("the defaults are valid")
+    }
+}
+
 impl BudgetConfig {
     /// `None` if the budget is off.
     pub fn from_settings(settings: &Settings) -> Result<Option<Self>, SettingError> {
+        Ok(Some(Self::read(settings)?).filter(|config| config.mode != BudgetMode::Off))
+    }
+
+    fn read(settings: &Settings) -> Result<Self, SettingError> {
         let config = Self {
             mode: settings.get(&keys::MODE)?,
             max_overcommit: settings.get(&keys::MAX_OVERCOMMIT)?,
@@ -35,6 +46,6 @@ impl BudgetConfig {
         if config.max_queue_length == 0 {
             return Err(settings.invalid(&keys::MAX_QUEUE_LENGTH, "it must be at least 1"));
         }
-        Ok((config.mode != BudgetMode::Off).then_some(config))
+        Ok(config)
     }
 }

@@ -1,13 +1,14 @@
 //! One budget of memory for containers and shuffle: overcommit, admission and the pressure ladder.
 //!
-//! `policy` decides, without I/O. This file runs it on a thread of its own, so that a busy runtime
-//! cannot delay an answer to pressure.
+//! `policy` decides, without I/O, and `driver` measures and acts. This file is the node's handle.
 
 mod admission;
 mod config;
+mod driver;
 mod ladder;
 mod overcommit;
 mod policy;
+mod reclaim;
 mod sensors;
 #[cfg(test)]
 mod simulation;
@@ -15,11 +16,12 @@ mod simulation;
 mod tests;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, thread};
 
-use creel_model::events::budget::{BudgetEvent, BudgetMode, Rung};
+use creel_model::events::budget::{BudgetMode, Rung};
 use creel_model::{Events, Resources};
 use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
@@ -27,11 +29,9 @@ use tokio::sync::oneshot;
 
 pub use self::admission::Refusal;
 pub use self::config::BudgetConfig;
-use self::policy::{Decision, Policy, Reading};
-use self::sensors::Sensors;
+use self::driver::Driver;
+use self::policy::{Policy, Reading};
 use crate::ledger::Ledger;
-
-const TICK: Duration = Duration::from_millis(100);
 
 /// The containers' side of the machine, at one moment.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,6 +42,10 @@ pub struct Load {
     pub used_bytes: u64,
     /// Where evictions begin.
     pub limit_bytes: u64,
+    /// Of the cores that containers may use, which can be fewer than the machine's.
+    pub cpu_percent: f64,
+    /// All that evicted containers held when they were chosen.
+    pub evicted_bytes: u64,
 }
 
 /// What the budget measures and steers, besides the ledger.
@@ -50,6 +54,12 @@ pub trait Steered: Send + 'static {
 
     /// Advertises `size`, or the node's own size again.
     fn offer(&self, size: Option<Resources>);
+
+    /// Evicts containers above `bytes`, or only above the node's own limit again.
+    fn confine(&self, bytes: Option<u64>);
+
+    /// Where shuffle files, spill and logs are, whose cached pages can go.
+    fn data_folders(&self) -> Vec<PathBuf>;
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -67,7 +77,6 @@ pub struct BudgetStatus {
 pub struct Budget(Arc<Shared>);
 
 struct Shared {
-    config: BudgetConfig,
     started: Instant,
     state: Mutex<State>,
     wake: Condvar,
@@ -78,6 +87,8 @@ struct State {
     reading: Reading,
     next_ticket: u64,
     waiters: HashMap<u64, oneshot::Sender<Result<(), Refusal>>>,
+    /// Something has changed since the last decision.
+    has_news: bool,
     is_stopped: bool,
 }
 
@@ -103,9 +114,10 @@ impl Budget {
             reading: Reading::default(),
             next_ticket: 0,
             waiters: HashMap::new(),
+            has_news: false,
             is_stopped: false,
         });
-        Self(Arc::new(Shared { config, started: Instant::now(), state, wake: Condvar::new() }))
+        Self(Arc::new(Shared { started: Instant::now(), state, wake: Condvar::new() }))
     }
 
     pub fn start(
@@ -114,40 +126,52 @@ impl Budget {
         ledger: Option<Ledger>,
         events: Events,
     ) -> io::Result<()> {
-        let shared = self.0.clone();
-        let builder = thread::Builder::new().name("creel-budget".into());
-        builder.spawn(move || shared.run(&node, ledger.as_ref(), &events)).map(drop)
+        let driver = Driver::new(self.0.clone(), node, ledger, events);
+        thread::Builder::new().name("creel-budget".into()).spawn(|| driver.run()).map(drop)
+    }
+
+    /// Takes new settings. A change of mode starts the containers that wait.
+    pub fn configure(&self, config: BudgetConfig) {
+        let mut state = self.0.state.lock();
+        if state.policy.config.mode != config.mode {
+            state.waiters.drain().for_each(|(_, waiter)| _ = waiter.send(Ok(())));
+        }
+        state.policy.configure(self.0.started.elapsed(), config);
+        self.0.wake_driver(&mut state);
     }
 
     /// Waits until there is room for a container. Dropping the future leaves the queue.
     pub async fn admit(&self, size: Resources, is_master: bool) -> Result<Ticket, Refusal> {
-        let Shared { config, started, state, wake } = &*self.0;
         let (sender, answer) = oneshot::channel();
         let ticket = {
-            let mut state = state.lock();
+            let mut state = self.0.state.lock();
             if state.is_stopped {
                 return Err(Refusal::Stopping);
             }
             let number = state.next_ticket;
             state.next_ticket += 1;
-            let queued =
-                state.policy.admission.request(config, started.elapsed(), number, size, is_master);
+            let (config, now) = (state.policy.config, self.0.started.elapsed());
+            if config.mode == BudgetMode::Off {
+                state.policy.admission.let_in(now, number, size);
+                return Ok(Ticket { budget: self.clone(), number });
+            }
+            let queued = state.policy.admission.request(&config, now, number, size, is_master);
             if config.mode == BudgetMode::On {
                 queued?;
                 state.waiters.insert(number, sender);
             } else {
                 let _ = sender.send(Ok(()));
             }
+            self.0.wake_driver(&mut state);
             Ticket { budget: self.clone(), number }
         };
-        wake.notify_one();
         answer.await.unwrap_or(Err(Refusal::Stopping)).map(|()| ticket)
     }
 
     pub fn status(&self) -> BudgetStatus {
         let State { policy, reading, .. } = &*self.0.state.lock();
         BudgetStatus {
-            mode: self.0.config.mode,
+            mode: policy.config.mode,
             advertised_percent: policy.overcommit.percent,
             rung: policy.ladder.rung(),
             queued: policy.admission.length(),
@@ -162,47 +186,13 @@ impl Budget {
         let mut state = self.0.state.lock();
         state.is_stopped = true;
         state.waiters.clear();
-        self.0.wake.notify_one();
+        self.0.wake_driver(&mut state);
     }
 }
 
 impl Shared {
-    fn run(&self, node: &impl Steered, ledger: Option<&Ledger>, events: &Events) {
-        let own_shuffle_bytes = ledger.map_or(0, |ledger| ledger.usage().capacity_bytes as u64);
-        let (mut sensors, mut offered) = (Sensors::new(), None);
-        loop {
-            let shuffle = ledger.map(Ledger::usage);
-            let shuffle_bytes = shuffle.map_or(0, |usage| usage.used_bytes + usage.pooled_bytes);
-            let reading = sensors.read(node.load(), shuffle_bytes as u64);
-            let decision = self.decide(reading, own_shuffle_bytes);
-            if self.config.mode == BudgetMode::On {
-                if std::mem::replace(&mut offered, decision.offer) != decision.offer {
-                    node.offer(decision.offer);
-                }
-                let capacity = decision.shuffle_capacity_bytes.try_into().unwrap_or(usize::MAX);
-                ledger.inspect(|ledger| ledger.set_capacity(capacity));
-                decision.log.into_iter().for_each(|event| events.emit(event));
-            } else {
-                for decision in decision.log.into_iter().map(Box::new) {
-                    events.emit(BudgetEvent::Observed { decision });
-                }
-            }
-            let mut state = self.state.lock();
-            if state.is_stopped {
-                return;
-            }
-            self.wake.wait_for(&mut state, TICK);
-        }
-    }
-
-    fn decide(&self, reading: Reading, own_shuffle_bytes: u64) -> Decision {
-        let mut state = self.state.lock();
-        state.reading = reading;
-        let decision = state.policy.handle(self.started.elapsed(), &reading, own_shuffle_bytes);
-        for (ticket, answer) in &decision.answers {
-            // A waiter that has just left releases its place through its ticket.
-            let _ = state.waiters.remove(ticket).map(|waiter| waiter.send(*answer));
-        }
-        decision
+    fn wake_driver(&self, state: &mut State) {
+        state.has_news = true;
+        self.wake.notify_one();
     }
 }

@@ -87,6 +87,11 @@ impl Overcommit {
             };
             return (percent < self.percent).then_some((percent, reason));
         }
+        let is_allowed = |percent| f64::from(percent) / 100.0 <= config.max_overcommit;
+        if !is_allowed(self.percent) {
+            let mut steps = (OWN_PERCENT..self.percent).step_by(STEP_PERCENT as usize);
+            return Some((steps.rfind(|step| is_allowed(*step))?, ResizeReason::Reloaded));
+        }
         if self.percent > OWN_PERCENT && signs.is_idle && passed(self.busy_at, IDLE_BEFORE_RETURN) {
             return Some((OWN_PERCENT, ResizeReason::Idle));
         }
@@ -95,9 +100,12 @@ impl Overcommit {
             !passed(at, REST_AFTER_RETREAT)
                 || (next > OWN_PERCENT && next >= from && !passed(at, MEMORY_OF_RETREAT))
         });
-        let is_allowed = f64::from(next) / 100.0 <= config.max_overcommit;
         let is_useful = signs.is_wanted || next == OWN_PERCENT;
-        (signs.has_room && is_useful && is_allowed && !is_barred && passed(self.changed_at, 1))
-            .then_some((next, ResizeReason::RoomToSpare))
+        (signs.has_room
+            && is_useful
+            && is_allowed(next)
+            && !is_barred
+            && passed(self.changed_at, 1))
+        .then_some((next, ResizeReason::RoomToSpare))
     }
 }

@@ -29,6 +29,9 @@ pub(super) struct Reading {
     pub(super) shuffle_bytes: u64,
     pub(super) cpu_percent: f64,
     pub(super) memory_stall_percent: f64,
+    /// All the page cache that has been dropped, and all that evicted containers held.
+    pub(super) reclaimed_bytes: u64,
+    pub(super) evicted_bytes: u64,
 }
 
 impl Reading {
@@ -46,13 +49,30 @@ pub(super) struct Decision {
     /// `None` is the node's own size.
     pub(super) offer: Option<Resources>,
     pub(super) shuffle_capacity_bytes: u64,
+    pub(super) reclaims_cache: bool,
+    /// Containers are evicted above this, if it is below the node's own limit.
+    pub(super) container_limit_bytes: Option<u64>,
     pub(super) answers: Vec<(u64, Result<(), Refusal>)>,
     pub(super) log: Vec<BudgetEvent>,
 }
 
+impl Decision {
+    /// What holds without a budget.
+    pub(super) fn hands_off(own_shuffle_bytes: u64) -> Self {
+        Self {
+            offer: None,
+            shuffle_capacity_bytes: own_shuffle_bytes,
+            reclaims_cache: false,
+            container_limit_bytes: None,
+            answers: Vec::new(),
+            log: Vec::new(),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Policy {
-    config: BudgetConfig,
+    pub(super) config: BudgetConfig,
     pub(super) admission: Admission,
     pub(super) ladder: Ladder,
     pub(super) overcommit: Overcommit,
@@ -64,6 +84,14 @@ impl Policy {
         Self { config, admission, ladder, overcommit: Overcommit::new() }
     }
 
+    /// In a new mode it starts over from the node's own size, and nobody waits.
+    pub(super) fn configure(&mut self, now: Duration, config: BudgetConfig) {
+        if std::mem::replace(&mut self.config, config).mode != config.mode {
+            self.admission.let_all_in(now);
+            (self.ladder, self.overcommit) = (Ladder::default(), Overcommit::new());
+        }
+    }
+
     /// `now` counts from any fixed moment. `own_shuffle_bytes` is shuffle's configured memory.
     pub(super) fn handle(
         &mut self,
@@ -72,14 +100,19 @@ impl Policy {
         own_shuffle_bytes: u64,
     ) -> Decision {
         let mut log = Vec::new();
-        self.ladder.handle(now, reading, &mut log);
+        self.ladder.handle(now, reading, self.can_overflow(reading, own_shuffle_bytes), &mut log);
         let answers = self.admission.settle(&self.config, now, self.room(now, reading));
-        let reason = self.overcommit.handle(&self.config, now, self.signs(now, reading));
+        let signs = self.signs(now, reading, own_shuffle_bytes);
+        let reason = self.overcommit.handle(&self.config, now, signs);
         let (size, percent) = (self.overcommit.size(reading.own_size), self.overcommit.percent);
         log.extend(reason.map(|reason| BudgetEvent::Resized { size, percent, reason }));
         Decision {
             offer: (percent != OWN_PERCENT).then_some(size),
             shuffle_capacity_bytes: self.shuffle_capacity(now, reading, own_shuffle_bytes),
+            reclaims_cache: self.ladder.has_reached(Rung::ReclaimCache),
+            // What shuffle has not yet given back is not there for containers, however soon it will be.
+            container_limit_bytes: (self.ladder.has_reached(Rung::Evict))
+                .then(|| reading.capacity_bytes.saturating_sub(reading.shuffle_bytes)),
             answers,
             log,
         }
@@ -88,6 +121,13 @@ impl Policy {
     fn granted(&self, reading: &Reading) -> Resources {
         let admitted = self.admission.granted();
         if admitted.memory_mb > reading.granted.memory_mb { admitted } else { reading.granted }
+    }
+
+    /// False while containers keep within their grants, and those fit beside all that shuffle may hold.
+    fn can_overflow(&self, reading: &Reading, own_shuffle_bytes: u64) -> bool {
+        let granted_bytes = self.granted(reading).memory().0;
+        let at_worst = granted_bytes.saturating_add(reading.shuffle_bytes.max(own_shuffle_bytes));
+        reading.container_bytes > granted_bytes || at_worst > reading.capacity_bytes
     }
 
     /// What containers use now or may soon. Their grants bound the guess, but not the measure.
@@ -108,14 +148,14 @@ impl Policy {
             promised_bytes: guaranteed_bytes.saturating_sub(self.granted(reading).memory().0),
             spare_bytes: self.spare_bytes(now, reading, ADMIT_UP_TO_PERCENT),
             has_spare_cpu: reading.cpu_percent <= self.config.max_cpu_percent,
-            is_closed: self.ladder.rung() == Some(Rung::StopAdmitting),
+            is_closed: self.ladder.has_reached(Rung::StopAdmitting),
         }
     }
 
-    fn signs(&self, now: Duration, reading: &Reading) -> Signs {
+    fn signs(&self, now: Duration, reading: &Reading, own_shuffle_bytes: u64) -> Signs {
         let (own, granted) = (reading.own_size, self.granted(reading));
         let longest_wait = self.admission.longest_wait(now);
-        let trouble = if self.ladder.rung() == Some(Rung::StopAdmitting) {
+        let trouble = if self.ladder.has_reached(Rung::StopAdmitting) {
             Some(ResizeReason::MemoryShort)
         } else if reading.memory_stall_percent > self.config.max_stall_percent {
             Some(ResizeReason::MemoryStalls)
@@ -126,7 +166,10 @@ impl Policy {
         };
         let step_bytes = own.memory().0 / 100 * u64::from(STEP_PERCENT);
         let is_calm = self.ladder.rung().is_none() && longest_wait.is_none();
-        let can_take_more = self.spare_bytes(now, reading, GROW_UP_TO_PERCENT) >= step_bytes
+        // A loan to shuffle is called in for containers, so it does not keep the node small.
+        let unlent =
+            Reading { shuffle_bytes: reading.shuffle_bytes.min(own_shuffle_bytes), ..*reading };
+        let can_take_more = self.spare_bytes(now, &unlent, GROW_UP_TO_PERCENT) >= step_bytes
             && reading.cpu_percent <= self.config.max_cpu_percent;
         let advertised = self.overcommit.size(own);
         Signs {
@@ -143,13 +186,14 @@ impl Policy {
         match self.ladder.rung() {
             None => {
                 let expected = self.expected_container_bytes(now, reading);
-                let unused = reading.share(GROW_UP_TO_PERCENT).saturating_sub(expected);
+                let wanted = expected.saturating_add(self.admission.waiting_bytes());
+                let unused = reading.share(GROW_UP_TO_PERCENT).saturating_sub(wanted);
                 let loan = unused.min(reading.share(MAX_SHUFFLE_PERCENT));
                 own_bytes.max(loan / LOAN_UNIT_BYTES * LOAN_UNIT_BYTES)
             }
             Some(Rung::ShrinkShuffle) => own_bytes / 2,
             // Pushes then wait for buffers, and TCP passes that on to their senders.
-            Some(Rung::SlowPushes | Rung::StopAdmitting) => least,
+            Some(_) => least,
         }
         .max(least)
     }

@@ -1,6 +1,8 @@
 //! A seeded day on unlike nodes, under the production policy and again at a fixed size.
 
-use creel_model::events::budget::ResizeReason;
+use std::time::Duration;
+
+use creel_model::events::budget::{BudgetEvent, ResizeReason};
 
 use super::*;
 use crate::ledger::MIN_CAPACITY_BYTES;
@@ -60,6 +62,7 @@ struct Node {
     policy: Option<Policy>,
     reading: Reading,
     advertised: Resources,
+    container_limit_bytes: u64,
     queued: Vec<Job>,
     running: Vec<Job>,
     tickets: u64,
@@ -79,6 +82,7 @@ impl Node {
             policy,
             reading,
             advertised: own_size,
+            container_limit_bytes: capacity_bytes,
             queued,
             running,
             tickets,
@@ -93,7 +97,7 @@ impl Node {
         tally.work += ended.iter().map(|job| job.length * job.size.memory_mb / 1024).sum::<u64>();
         self.running.iter_mut().for_each(|job| job.age += STEP_SECONDS);
         let used = |jobs: &[Job]| jobs.iter().map(Job::used_bytes).sum::<u64>();
-        while used(&self.running) > self.reading.capacity_bytes {
+        while used(&self.running) > self.container_limit_bytes {
             ended.extend(self.running.pop());
             tally.evicted += 1;
         }
@@ -122,7 +126,7 @@ impl Node {
                 self.running.push(job);
                 continue;
             };
-            let (config, now) = (tests::config(), Duration::from_secs(second));
+            let (config, now) = (policy.config, Duration::from_secs(second));
             if policy.admission.request(&config, now, job.ticket, job.size, false).is_err() {
                 break;
             }
@@ -149,6 +153,8 @@ impl Node {
             }
         }
         self.advertised = decision.offer.unwrap_or(self.reading.own_size);
+        self.container_limit_bytes =
+            decision.container_limit_bytes.unwrap_or(self.reading.capacity_bytes);
         let lent = decision.shuffle_capacity_bytes;
         self.reading.shuffle_bytes = self.random.u64(..=lent.min(2 * own_shuffle));
 

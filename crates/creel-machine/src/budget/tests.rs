@@ -1,6 +1,9 @@
-use creel_model::Settings;
-use creel_model::events::budget::ResizeReason;
+use std::time::Duration;
 
+use creel_model::Settings;
+use creel_model::events::budget::{BudgetEvent, ResizeReason};
+
+use super::policy::Decision;
 use super::*;
 
 const GB: u64 = 1 << 30;
@@ -59,6 +62,15 @@ impl Bench {
             _ => None,
         };
         self.log.iter().filter_map(resize).collect()
+    }
+
+    /// Each step, with the gigabytes that it freed.
+    fn climbs(&self) -> Vec<(Rung, u64)> {
+        let climb = |event: &BudgetEvent| match event {
+            BudgetEvent::Climbed { rung, freed, .. } => Some((*rung, freed.0 / GB)),
+            _ => None,
+        };
+        self.log.iter().filter_map(climb).collect()
     }
 }
 
@@ -143,27 +155,76 @@ fn a_stuck_queue_shrinks_the_node_and_is_bounded_in_length_and_time() {
 
 #[test]
 fn shuffle_borrows_idle_memory_and_the_ladder_takes_it_back_in_order() {
-    let mut bench = Bench::new(80, 20);
+    let mut bench = Bench::new(160, 20);
     assert!(bench.run(1).shuffle_capacity_bytes > 24 * GB);
 
-    (bench.reading.container_bytes, bench.reading.shuffle_bytes) = (94 * GB, 3 * GB);
+    (bench.reading.container_bytes, bench.reading.shuffle_bytes) = (81 * GB, 5 * GB);
     assert_eq!(bench.run(1).shuffle_capacity_bytes, OWN_SHUFFLE / 2);
-    bench.reading.shuffle_bytes = GB;
-    assert_eq!(bench.run(1).shuffle_capacity_bytes, 8 << 20);
-    bench.reading.shuffle_bytes = 0;
-    assert_eq!(bench.run(2).offer, Some(Resources::new(64 << 10, 32)));
-    let climbs = bench.log.iter().filter_map(|event| match event {
-        BudgetEvent::Climbed { rung, freed, .. } => Some((*rung, freed.0 / GB)),
-        _ => None,
-    });
-    let expected = [(Rung::ShrinkShuffle, 2), (Rung::SlowPushes, 1), (Rung::StopAdmitting, 0)];
-    assert_eq!(climbs.collect::<Vec<_>>(), expected);
-
-    bench.reading.container_bytes = 70 * GB;
+    (bench.reading.container_bytes, bench.reading.shuffle_bytes) = (86 * GB, 3 * GB);
+    let slowed = bench.run(1);
+    assert_eq!((slowed.shuffle_capacity_bytes, slowed.reclaims_cache), (8 << 20, false));
+    (bench.reading.container_bytes, bench.reading.shuffle_bytes) = (90 * GB, 2 * GB);
+    assert!(bench.run(1).reclaims_cache);
+    (bench.reading.container_bytes, bench.reading.reclaimed_bytes) = (94 * GB, 3 * GB);
+    let closed = bench.run(1);
+    assert_eq!(closed.offer, Some(Resources::new(64 << 10, 32)));
+    assert_eq!(closed.container_limit_bytes, None);
+    bench.reading.container_bytes = 99 * GB;
+    assert_eq!(bench.run(1).container_limit_bytes, Some(98 * GB), "shuffle still holds 2 GB");
+    (bench.reading.container_bytes, bench.reading.evicted_bytes) = (70 * GB, 29 * GB);
     let calm = bench.run(400);
-    assert_eq!(
-        (bench.policy.ladder.rung(), calm.shuffle_capacity_bytes >= OWN_SHUFFLE),
-        (None, true)
-    );
+
+    use Rung::*;
+    let expected =
+        [(ShrinkShuffle, 2), (SlowPushes, 1), (ReclaimCache, 3), (StopAdmitting, 0), (Evict, 29)];
+    assert_eq!(bench.climbs(), expected);
+    assert_eq!((bench.policy.ladder.rung(), calm.container_limit_bytes), (None, None));
+    assert!(calm.shuffle_capacity_bytes >= OWN_SHUFFLE);
     assert_eq!(bench.sizes()[1], (100, ResizeReason::RoomToSpare));
+}
+
+#[test]
+fn a_jump_past_every_rung_takes_them_all_at_once_and_in_order() {
+    let mut bench = Bench::new(160, 101);
+    assert_eq!(bench.run(1).container_limit_bytes, Some(100 * GB));
+    bench.run(1);
+    assert!(bench.climbs().len() == 5 && bench.climbs().is_sorted());
+}
+
+#[test]
+fn a_full_node_that_can_keep_every_promise_takes_no_step() {
+    let mut bench = Bench::new(97, 96);
+    assert_eq!(bench.run(60).shuffle_capacity_bytes, OWN_SHUFFLE);
+    assert_eq!(bench.log, []);
+
+    bench.reading.granted = gigabytes(90);
+    bench.run(1);
+    assert_eq!(bench.policy.ladder.rung(), Some(Rung::StopAdmitting), "they pass their grants");
+}
+
+#[test]
+fn a_loan_neither_keeps_the_node_small_nor_a_container_waiting() {
+    let mut bench = Bench::new(160, 55);
+    bench.reading.shuffle_bytes = bench.run(1).shuffle_capacity_bytes;
+    assert!(bench.reading.shuffle_bytes > 24 * GB);
+    assert!(bench.run(30).offer.is_some());
+
+    bench.request(1, 16, false).unwrap();
+    let called_in = bench.run(1);
+    assert_eq!(called_in.answers, []);
+    bench.reading.shuffle_bytes = called_in.shuffle_capacity_bytes;
+    assert_eq!(bench.run(1).answers, [(1, Ok(()))]);
+}
+
+#[test]
+fn a_lower_factor_applies_at_once_and_another_mode_starts_over() {
+    let mut bench = Bench::new(160, 40);
+    bench.run(300);
+    bench.policy.configure(bench.now, BudgetConfig { max_overcommit: 1.25, ..config() });
+    bench.run(300);
+    assert_eq!(bench.sizes()[10..], [(120, ResizeReason::Reloaded)]);
+
+    bench.request(1, 90, false).unwrap();
+    bench.policy.configure(bench.now, BudgetConfig::default());
+    assert_eq!((bench.policy.overcommit.percent, bench.policy.admission.length()), (100, 0));
 }

@@ -15,13 +15,15 @@ pub enum BudgetMode {
     On,
 }
 
-/// The pressure ladder, cheapest step first. Beyond its top, the enforcer evicts.
+/// The pressure ladder, cheapest step first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rung {
     ShrinkShuffle,
     SlowPushes,
+    ReclaimCache,
     StopAdmitting,
+    Evict,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +34,7 @@ pub enum ResizeReason {
     MemoryStalls,
     MemoryShort,
     Idle,
+    Reloaded,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +45,7 @@ pub enum BudgetEvent {
         percent: u32,
         reason: ResizeReason,
     },
-    /// `freed` is what shuffle gave back by the next reading.
+    /// `freed` is what the step gave back in its first second, or until the next was taken.
     Climbed {
         rung: Rung,
         used: ByteSize,
@@ -68,6 +71,7 @@ impl fmt::Display for BudgetEvent {
                     ResizeReason::MemoryStalls => "tasks are waiting for memory",
                     ResizeReason::MemoryShort => "its memory is nearly full",
                     ResizeReason::Idle => "the extra is not asked for",
+                    ResizeReason::Reloaded => "its new settings allow no more",
                 };
                 write!(f, "the node offers {size}, {percent}% of its own size: {why}")
             }
@@ -85,7 +89,9 @@ impl fmt::Display for Rung {
         f.write_str(match self {
             Self::ShrinkShuffle => "shrinking shuffle buffers",
             Self::SlowPushes => "slowing pushes",
+            Self::ReclaimCache => "reclaiming page cache",
             Self::StopAdmitting => "holding back new containers",
+            Self::Evict => "evicting containers",
         })
     }
 }

@@ -17,7 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 ///
 /// It waits for containers, for applications with shuffle files on the node, for log uploads and
 /// for remote shuffles. Nothing is killed. The node drains on after this command has ended, until
-/// `--cancel` or a restart.
+/// `--cancel`, or a restart that finds nothing left to wait for.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  creel drain --timeout 2h && systemctl stop creel")]
 pub struct Args {

@@ -10,7 +10,7 @@ use crate::daemon::state_dir::DirArg;
 use crate::daemon::status::Status;
 use crate::output;
 
-/// Has a running node read its settings again, for its size and its cores per vcore
+/// Has a running node read its settings again, for its size, its budget and its cores per vcore
 ///
 /// If a file or a value is bad, the node keeps its old settings and says why.
 #[derive(clap::Args)]

@@ -25,6 +25,9 @@ use crate::settings::Sources;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// From the daemon's settings to those of its node with that number.
+type NodeSettings = dyn Fn(&Settings, u16) -> Result<Settings> + Send + Sync;
+
 pub struct Daemon {
     pub http: String,
     pub nodes: Vec<Arc<Node>>,
@@ -34,6 +37,7 @@ pub struct Daemon {
     pub reloads_from: Option<(Sources, PathBuf)>,
     /// Those of Celeborn's and the shuffle's keys that were set, with secrets hidden.
     pub shuffle_settings: Vec<(String, String)>,
+    pub node_settings: Box<NodeSettings>,
     pub history: History,
     pub history_turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -52,6 +56,7 @@ impl Daemon {
             scheduler: None,
             reloads_from: None,
             shuffle_settings: shuffle_settings.map(|it| (it.key, it.value)).collect(),
+            node_settings: Box::new(|settings, _| Ok(settings.clone())),
             history: history.clone(),
             history_turn: Arc::default(),
         }
@@ -101,7 +106,8 @@ impl Daemon {
             Request::Drain { node, draining } => {
                 let node = self.node(node.as_deref())?;
                 if let Some(draining) = draining {
-                    node.set_draining(draining);
+                    let node = node.clone();
+                    spawn_blocking(move || node.order_drain(draining)).await?;
                 }
                 Ok(json!(node.drain_status()))
             }
@@ -169,14 +175,17 @@ impl Daemon {
     }
 
     pub async fn reload(&self) -> Result<Status> {
-        let (sources, dir) = self.reloads_from.clone().context("only creel node can reload")?;
-        let node = self.node(None)?;
+        let (sources, dir) = self.reloads_from.clone().context("only a node can reload")?;
+        let node = self.node(Some("1"))?;
         let roles =
             Roles { containers: node.containers.is_some(), shuffle: node.shuffle.is_some() };
         let reloaded = async {
             let settings = spawn_blocking(move || sources.reload(&dir)).await??;
             preflight::admit(&settings, roles)?;
-            node.containers_role()?.reload(&settings).await
+            for (number, node) in (1..).zip(&self.nodes) {
+                node.containers_role()?.reload(&(self.node_settings)(&settings, number)?).await?;
+            }
+            anyhow::Ok(())
         };
         reloaded.await.context("keeping the old settings")?;
         Ok(self.status())

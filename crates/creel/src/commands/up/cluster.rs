@@ -20,6 +20,7 @@ use crate::daemon::Daemon;
 use crate::daemon::listeners::listen;
 use crate::daemon::node::{Groundwork, Node, Plan, Services, Stop};
 use crate::history::History;
+use crate::settings::Sources;
 use crate::web;
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -56,6 +57,7 @@ impl Cluster {
         settings: &Settings,
         layout: &Layout,
         nodes: u16,
+        reloads_from: (Sources, PathBuf),
         history: &History,
     ) -> Result<Self> {
         let scheduler = Scheduler::start(
@@ -88,11 +90,16 @@ impl Cluster {
                 }
             }
         }
+        let folders = Layout::of(&reloads_from.1);
         let daemon = Arc::new(Daemon {
             http: started[0].0.http.clone(),
             nodes: started.iter().map(|(node, _)| node.clone()).collect(),
             master: Some(master),
             scheduler: Some(scheduler),
+            reloads_from: Some(reloads_from),
+            node_settings: Box::new(move |shared, number| {
+                node_settings(shared, &folders, number, nodes)
+            }),
             ..Daemon::new(&settings, history)
         });
         let pages = started.into_iter().map(|(node, port)| web::serve(port, &daemon, Some(&node)));
@@ -141,17 +148,14 @@ async fn dissolve(nodes: impl Iterator<Item = &Arc<Node>>, scratch: &Path) {
     }
 }
 
-async fn start_node(
-    shared: &Settings,
-    layout: &Layout,
-    number: u16,
-    nodes: u16,
-    first_services: Option<&NodeLocal>,
-    events: Events,
-) -> Result<(Arc<Node>, TcpListener)> {
-    let name = format!("node-{number}");
+fn node_name(number: u16) -> String {
+    format!("node-{number}")
+}
+
+/// The settings of one of `nodes` that share the machine.
+fn node_settings(shared: &Settings, layout: &Layout, number: u16, nodes: u16) -> Result<Settings> {
+    let name = node_name(number);
     let dir = layout.scratch.join(&name);
-    std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let mut settings = shared.clone();
 
     let share = machine::usable_memory_bytes()? / u64::from(nodes);
@@ -193,7 +197,20 @@ async fn start_node(
     let web = creel_model::settings::keys::daemon::WEB_ADDRESS;
     let port = if number == 1 && settings.is_set(&web) { settings.get(&web)?.port } else { None };
     settings.set(web.key(), format!("{LOOPBACK}:{}", port.unwrap_or(0)), Source::Derived);
+    Ok(settings)
+}
 
+async fn start_node(
+    shared: &Settings,
+    layout: &Layout,
+    number: u16,
+    nodes: u16,
+    first_services: Option<&NodeLocal>,
+    events: Events,
+) -> Result<(Arc<Node>, TcpListener)> {
+    let dir = layout.scratch.join(node_name(number));
+    std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    let settings = node_settings(shared, layout, number, nodes)?;
     let services = match first_services {
         Some(first) => Services::Borrowed(first.services()),
         None => {

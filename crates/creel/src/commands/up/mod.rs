@@ -95,7 +95,8 @@ async fn run(
     let mut signals = Signals::catch_unless_nohup()?;
     let mut admin = admin::Server::listen(dir)?;
     let layout = Layout::of(&dir.path);
-    let cluster = Cluster::start(settings, &layout, args.nodes, history).await?;
+    let reloads_from = (args.sources.clone(), dir.path.clone());
+    let cluster = Cluster::start(settings, &layout, args.nodes, reloads_from, history).await?;
 
     let outcome = async {
         let has_client = celeborn_client.is_some();

@@ -11,8 +11,8 @@ use creel_containers::{
 };
 use creel_linux::user::User;
 use creel_machine::budget::{Budget, BudgetConfig};
-use creel_machine::ledger::Ledger;
 use creel_model::auxiliary::AuxiliaryServices;
+use creel_model::events::budget::BudgetMode;
 use creel_model::settings::keys::daemon as keys;
 use creel_model::{Events, Settings};
 use creel_yarn::aggregation::{AggregationConfig, Aggregator};
@@ -20,7 +20,7 @@ use creel_yarn::node::{self as yarn, Departure, LogReports, NodeConfig, NodePart
 use tokio_util::task::AbortOnDropHandle;
 
 use super::steering::Steering;
-use super::{Stop, stable_name};
+use super::{ShuffleRole, Stop, stable_name};
 use crate::daemon::listeners::{Listeners, Web, reachable_name};
 use crate::daemon::status::NodeStatus;
 
@@ -32,7 +32,7 @@ pub struct Groundwork {
     config: ContainersConfig,
     yarn: NodeConfig,
     aggregation: Option<AggregationConfig>,
-    budget: Option<Budget>,
+    budget: Budget,
     enforcer: Tidied,
     helper: Helper,
 }
@@ -57,7 +57,7 @@ impl Groundwork {
         let config = ContainersConfig::from_settings(settings)?;
         let yarn = NodeConfig::from_settings(settings)?;
         let aggregation = AggregationConfig::from_settings(settings)?;
-        let budget = BudgetConfig::from_settings(settings)?.map(Budget::new);
+        let budget = Budget::new(BudgetConfig::from_settings(settings)?.unwrap_or_default());
         let vcores = yarn.size(&dir.join(YARN_STATE)).vcores;
         let limits = EnforcerConfig::from_settings(settings, &stable_name(dir), vcores)?;
         let enforcer = Tidied(Enforcer::new(limits, events)?);
@@ -98,7 +98,7 @@ impl Bound {
         dir: &Path,
         http_port: u16,
         services: AuxiliaryServices,
-        ledger: Option<Ledger>,
+        shuffle: Option<&ShuffleRole>,
         events: Events,
     ) -> Result<ContainersRole> {
         let Self {
@@ -114,7 +114,7 @@ impl Bound {
         let collaborators = Collaborators {
             helper: helper.clone(),
             enforcer: enforcer.0.clone(),
-            budget: budget.clone(),
+            budget: Some(budget.clone()),
             events: events.clone(),
             state_dir: dir.join("containers"),
             node,
@@ -122,6 +122,8 @@ impl Bound {
             aggregator,
         };
         std::fs::create_dir_all(dir.join(YARN_STATE))?;
+        let shuffle_folders = shuffle.map_or(&[][..], |role| &role.folders);
+        let data_folders = [shuffle_folders, &config.local_dirs, &config.log_dirs].concat();
         let containers = Containers::start(config, collaborators).await?;
         let parts = NodeParts {
             host,
@@ -133,10 +135,8 @@ impl Bound {
             log_reports,
         };
         let yarn = yarn::Node::start(yarn, parts)?;
-        if let Some(budget) = &budget {
-            let steering = Steering { enforcer: enforcer.0.clone(), yarn: yarn.clone() };
-            budget.start(steering, ledger, events)?;
-        }
+        let steering = Steering { enforcer: enforcer.0.clone(), yarn: yarn.clone(), data_folders };
+        budget.start(steering, shuffle.map(|role| role.ledger.clone()), events)?;
 
         let (mut sizes, limits) = (yarn.sizes(), enforcer.0.clone());
         sizes.mark_changed();
@@ -154,7 +154,7 @@ pub struct ContainersRole {
     pub containers: Containers,
     pub yarn: yarn::Node,
     pub helper: Helper,
-    budget: Option<Budget>,
+    budget: Budget,
     enforcer: Tidied,
     _follow_size: AbortOnDropHandle<()>,
 }
@@ -174,14 +174,19 @@ impl ContainersRole {
         status.add("yarn", &yarn);
         status.add("containers", &summary);
         status.add("enforcement", &enforcement);
-        self.budget.iter().for_each(|budget| status.add("budget", &budget.status()));
+        let budget = self.budget.status();
+        if budget.mode != BudgetMode::Off {
+            status.add("budget", &budget);
+        }
     }
 
     /// Applies what can change while containers run. Nothing changes if a value is bad.
     pub async fn reload(&self, settings: &Settings) -> Result<()> {
         let yarn = NodeConfig::from_settings(settings)?;
         let limits = EnforcerConfig::from_settings(settings, "", self.yarn.status().size.vcores)?;
+        let budget = BudgetConfig::from_settings(settings)?.unwrap_or_default();
         self.yarn.reload(&yarn).await?;
+        self.budget.configure(budget);
         let enforcer = self.enforcer.0.clone();
         tokio::task::spawn_blocking(move || enforcer.set_cores_per_vcore(limits.cores_per_vcore()))
             .await?;
@@ -199,7 +204,7 @@ impl ContainersRole {
                 self.containers.shutdown(Shutdown::RemoveAll).await;
             }
         }
-        self.budget.iter().for_each(Budget::shutdown);
+        self.budget.shutdown();
         self.enforcer.0.shutdown();
     }
 }

@@ -1,10 +1,17 @@
 //! Empties a node: neither role takes new work, and what is there runs its course.
 
+use anyhow::{Context, Result};
 use creel_containers::Phase;
+use creel_linux::files::{self, Durability};
 use creel_model::ApplicationId;
+use creel_model::stored::Format;
 use serde::{Deserialize, Serialize};
 
 use super::Node;
+
+/// This file exists from the order to drain until the node takes work again.
+const MARK: &str = "draining";
+const FORMAT: Format = Format::new(b"CRDN", 1);
 
 /// What would be lost if the node stopped now.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -39,7 +46,37 @@ impl DrainStatus {
 }
 
 impl Node {
-    pub fn set_draining(&self, draining: bool) {
+    /// Also records the order for the next daemon. Blocks.
+    pub fn order_drain(&self, draining: bool) {
+        self.set_draining(draining);
+        // A node with a failing disk is just the one that must be drained.
+        if let Err(error) = self.mark(draining) {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    /// A drain that a restart cut short goes on. One that had finished was for the sake of that
+    /// restart, and ends with it.
+    pub(super) fn resume_drain(&self) {
+        if self.dir.join(MARK).exists() {
+            let status = DrainStatus { untold: false, ..self.drain_status() };
+            let is_unfinished = status.remaining().next().is_some();
+            let outcome = if is_unfinished { "goes on" } else { "is over" };
+            tracing::info!("the drain from before the restart {outcome}");
+            self.order_drain(is_unfinished);
+        }
+    }
+
+    fn mark(&self, draining: bool) -> Result<()> {
+        let path = self.dir.join(MARK);
+        let marked = match draining {
+            true => files::replace(&path, &FORMAT.seal_json(&()), Durability::Unsynced),
+            false => files::remove_tree(&path),
+        };
+        marked.context("a restart may not keep to the last `creel drain`")
+    }
+
+    fn set_draining(&self, draining: bool) {
         self.containers.iter().for_each(|role| role.yarn.set_draining(draining));
         self.shuffle.iter().for_each(|role| role.worker.link().set_draining(draining));
     }

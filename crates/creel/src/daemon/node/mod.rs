@@ -95,11 +95,8 @@ impl Node {
             let (services, own) =
                 services.open(&node.dir, node.shuffle.as_ref(), events.clone())?;
             node.node_local = own;
-            let ledger = node.shuffle.as_ref().map(|role| role.ledger.clone());
-            match bound
-                .start(&node.dir, listener.local_addr()?.port(), services, ledger, events)
-                .await
-            {
+            let http_port = listener.local_addr()?.port();
+            match bound.start(&node.dir, http_port, services, node.shuffle.as_ref(), events).await {
                 Ok(role) => node.containers = Some(role),
                 Err(error) => {
                     node.stop(Stop::Restart).await;
@@ -107,6 +104,7 @@ impl Node {
                 }
             }
         }
+        node.resume_drain();
         node.node_local.iter_mut().for_each(NodeLocal::serve);
         Ok((Arc::new(node), listener))
     }

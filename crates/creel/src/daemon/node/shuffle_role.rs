@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, lchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -85,9 +85,10 @@ impl Bound {
         let copies: [_; LISTENERS] = [rpc, push, fetch, replicate].map(TcpListener::try_clone);
         let copies = copies.into_iter().collect::<Result<_, _>>()?;
         let ledger = Ledger::new(config.memory_bytes);
+        let folders = config.working_folders().collect();
         let worker =
             ShuffleWorker::start(config, listeners, ledger.clone(), events, handover).await?;
-        Ok(ShuffleRole { id, worker, ledger, listeners: copies, grace })
+        Ok(ShuffleRole { id, worker, ledger, folders, listeners: copies, grace })
     }
 }
 
@@ -95,6 +96,7 @@ pub struct ShuffleRole {
     pub(super) id: String,
     pub worker: ShuffleWorker,
     pub ledger: Ledger,
+    pub(super) folders: Vec<PathBuf>,
     /// Held apart from the worker's own, so that they stay open after it has stopped.
     listeners: Vec<TcpListener>,
     grace: Duration,

@@ -1,5 +1,7 @@
 //! Joins the machine's budget to the containers it measures and the size it steers.
 
+use std::path::PathBuf;
+
 use creel_containers::enforce::Enforcer;
 use creel_machine::budget::{Load, Steered};
 use creel_model::Resources;
@@ -8,6 +10,7 @@ use creel_yarn::node::Node;
 pub(super) struct Steering {
     pub enforcer: Enforcer,
     pub yarn: Node,
+    pub data_folders: Vec<PathBuf>,
 }
 
 impl Steered for Steering {
@@ -17,5 +20,13 @@ impl Steered for Steering {
 
     fn offer(&self, size: Option<Resources>) {
         self.yarn.offer(size);
+    }
+
+    fn confine(&self, bytes: Option<u64>) {
+        self.enforcer.confine(bytes);
+    }
+
+    fn data_folders(&self) -> Vec<PathBuf> {
+        self.data_folders.clone()
     }
 }
