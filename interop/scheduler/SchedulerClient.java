@@ -6,10 +6,12 @@ import java.util.concurrent.Callable;
 import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hadoop.security.token.Token;
 import org.apache.hadoop.yarn.api.records.*;
+import org.apache.hadoop.yarn.client.ClientRMProxy;
 import org.apache.hadoop.yarn.client.api.AMRMClient;
 import org.apache.hadoop.yarn.client.api.AMRMClient.ContainerRequest;
 import org.apache.hadoop.yarn.client.api.YarnClient;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
+import org.apache.hadoop.yarn.server.api.ResourceManagerAdministrationProtocol;
 import org.apache.hadoop.yarn.server.api.ResourceTracker;
 import org.apache.hadoop.yarn.server.api.ServerRMProxy;
 import org.apache.hadoop.yarn.server.api.protocolrecords.RegisterNodeManagerRequest;
@@ -108,6 +110,9 @@ public final class SchedulerClient {
     node.setResource(Resource.newInstance(1024, 1));
     ResourceTracker tracker = ServerRMProxy.createRMProxy(CONF, ResourceTracker.class);
     print("tracker", () -> tracker.registerNodeManager(node));
+    ResourceManagerAdministrationProtocol admin =
+        ClientRMProxy.createRMProxy(CONF, ResourceManagerAdministrationProtocol.class);
+    print("admin", () -> admin.getGroupsForUser("root"));
     URL page = new URL("http://" + CONF.get(YarnConfiguration.RM_WEBAPP_ADDRESS) + "/proxy/");
     print("web", () -> ((HttpURLConnection) page.openConnection()).getResponseCode());
   }

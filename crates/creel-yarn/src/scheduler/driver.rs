@@ -172,6 +172,7 @@ impl From<Refusal> for JavaException {
             Refusal::ForeignContainer(_) => "InvalidContainerReleaseException",
             Refusal::ForeignId(_)
             | Refusal::TooManyApplications(_)
+            | Refusal::UnknownNode(_)
             | Refusal::NodeTooSmall { .. } => "YarnException",
         };
         Self::new(&format!("org.apache.hadoop.yarn.exceptions.{class}"), refusal)

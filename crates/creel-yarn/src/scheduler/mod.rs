@@ -1,7 +1,8 @@
 //! The embedded scheduler: a ResourceManager for the nodes of one machine and for one user.
 //!
-//! `cluster` decides and `driver` acts. Each of the three protocols only translates.
+//! `cluster` decides and `driver` acts. Each of the four protocols only translates.
 
+mod admin_protocol;
 mod client_protocol;
 mod cluster;
 mod config;
@@ -20,6 +21,7 @@ use creel_model::{Events, Resources};
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::admin_protocol::AdminProtocol;
 use self::client_protocol::ClientProtocol;
 pub use self::cluster::Totals;
 pub use self::config::{SchedulerConfig, Sizes};
@@ -32,6 +34,7 @@ pub struct Listeners {
     pub client: TcpListener,
     pub master: TcpListener,
     pub tracker: TcpListener,
+    pub admin: TcpListener,
     pub web: TcpListener,
 }
 
@@ -39,7 +42,13 @@ impl Listeners {
     /// On free ports.
     pub fn on_loopback() -> io::Result<Self> {
         let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-        Ok(Self { client: bind()?, master: bind()?, tracker: bind()?, web: bind()? })
+        Ok(Self {
+            client: bind()?,
+            master: bind()?,
+            tracker: bind()?,
+            admin: bind()?,
+            web: bind()?,
+        })
     }
 }
 
@@ -62,6 +71,7 @@ pub struct Scheduler {
     client: Server,
     master: Server,
     tracker: Server,
+    admin: Server,
     _tasks: [AbortOnDropHandle<()>; 2],
 }
 
@@ -73,11 +83,12 @@ impl Scheduler {
         let client = Server::start(ports.client, Arc::new(ClientProtocol(shared())), limits())?;
         let master = Server::start(ports.master, Arc::new(MasterProtocol(shared())), limits())?;
         let tracker = Server::start(ports.tracker, Arc::new(TrackerProtocol(shared())), limits())?;
+        let admin = Server::start(ports.admin, Arc::new(AdminProtocol(shared())), limits())?;
         let _tasks = [
             AbortOnDropHandle::new(tokio::spawn(proxy::serve(ports.web, shared())?)),
             AbortOnDropHandle::new(tokio::spawn(shared().keep_time())),
         ];
-        Ok(Self { driver, client, master, tracker, _tasks })
+        Ok(Self { driver, client, master, tracker, admin, _tasks })
     }
 
     /// The entries of `yarn-site.xml` that lead nodes, clients and masters here.
@@ -87,6 +98,7 @@ impl Scheduler {
             ("yarn.resourcemanager.address", self.client.address().to_string()),
             ("yarn.resourcemanager.scheduler.address", self.master.address().to_string()),
             ("yarn.resourcemanager.resource-tracker.address", self.tracker.address().to_string()),
+            ("yarn.resourcemanager.admin.address", self.admin.address().to_string()),
             ("yarn.resourcemanager.webapp.address", self.web_address().to_string()),
         ]
     }

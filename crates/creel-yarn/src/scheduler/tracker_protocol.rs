@@ -78,6 +78,7 @@ impl TrackerProtocol {
                 containers_to_stop: orders.kill.into_iter().map(Into::into).collect(),
                 containers_to_forget: orders.forget.into_iter().map(Into::into).collect(),
                 finished_applications: orders.ended.into_iter().map(Into::into).collect(),
+                resource: orders.size.map(Into::into),
                 interval_ms,
                 ..HeartbeatReply::default()
             },

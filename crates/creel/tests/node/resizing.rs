@@ -1,9 +1,10 @@
 //! The node's size changes while it runs, and the latest choice survives a restart.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use creel_model::Resources;
-use creel_testkit::{Creel, Run, Signal, wait_until};
+use creel_testkit::{Creel, Run, Scratch, Signal, hadoop, wait_until};
 use creel_wire::yarn::ContainerState;
 
 use crate::support::{Job, ScriptedNode};
@@ -90,4 +91,39 @@ fn the_embedded_scheduler_follows_a_resize_and_a_drain_of_one_of_its_nodes() {
     wait_until("the shuffle role is idle", || shuffle_state() == "idle");
     up.command(["drain", "--node", "2", "--cancel"]).run().success();
     wait_until("the node is back", || capacity_mb() == 2048 + 8192 && shuffle_state() == "serving");
+}
+
+#[test]
+fn many_nodes_are_resized_at_the_rate_given_with_progress() {
+    let up = Creel::up().arg("--nodes=3").set("yarn.nodemanager.resource.memory-mb", 2048).start();
+    let (scratch, status) = (Scratch::new(), up.status());
+    let ids = [0, 1, 2].map(|index| status["nodes"][index]["id"].as_str().unwrap());
+    let mut resize = up.command(["resize", "--memory", "150%", "--rate", "2", "--conf"]);
+    resize.arg(up.conf()).arg("--hosts").arg(scratch.write("hosts", ids.join("\n")));
+
+    let started = Instant::now();
+    let resized = resize.run().success();
+    assert!(started.elapsed() >= Duration::from_secs(1), "the second batch did not wait");
+    let progress = resized.stderr.lines().filter_map(|line| line.split_once("resized "));
+    assert_eq!(Vec::from_iter(progress.map(|(_, done)| done)), ["2 of 3 nodes", "3 of 3 nodes"]);
+    assert_eq!(up.status()["scheduler"]["capacity"]["memory_mb"], 3 * 3072);
+    wait_until("the nodes take the size", || up.status()["memory_mb"] == 3 * 3072);
+}
+
+#[test]
+fn a_reload_resizes_every_node_of_the_embedded_scheduler() {
+    let conf = Scratch::new();
+    let configure = |size: &str| {
+        let site = [("yarn.nodemanager.resource.memory-mb", size.to_owned())];
+        hadoop::write_site(&conf.join("yarn-site.xml"), site);
+    };
+    configure("2048");
+    let up = Creel::up().arg("--nodes=2").arg("--conf").arg(&*conf).start();
+    let capacity_mb = || up.status()["scheduler"]["capacity"]["memory_mb"].take();
+    configure("1024");
+    up.command(["reload"]).run().success();
+    assert_eq!(capacity_mb(), 2 * 1024);
+    configure("lots");
+    up.command(["reload"]).run().failure().mentions("keeping the old settings");
+    assert_eq!(capacity_mb(), 2 * 1024);
 }

@@ -53,6 +53,21 @@ fn yarn_application_lists_reports_and_kills() {
 }
 
 #[test]
+fn yarn_rmadmin_resizes_a_node() {
+    let hadoop = needs_peer!(HADOOP);
+    let creel = cluster_of_4096_mb().start();
+    let resize = |node: &str| {
+        let mut yarn = java::command(&[creel.conf(), hadoop.classpath()]);
+        yarn.args(["org.apache.hadoop.yarn.client.cli.RMAdminCLI", "-updateNodeResource"]);
+        yarn.args([node, "6144", "3"]).run()
+    };
+    resize("127.0.0.1:1").failure().mentions("there is no node 127.0.0.1:1");
+    resize(creel.status()["nodes"][0]["id"].as_str().unwrap()).success();
+    assert_eq!(creel.status()["scheduler"]["capacity"]["memory_mb"], 6144);
+    wait_until("the node takes the size", || creel.status()["memory_mb"] == 6144);
+}
+
+#[test]
 fn a_failing_master_is_retried_and_its_last_words_reach_the_client() {
     let hadoop = needs_peer!(HADOOP);
     let creel = cluster_of_4096_mb().start();
@@ -114,7 +129,7 @@ fn another_uid_is_refused_on_every_port_even_under_the_owners_name() {
     stranger.envs(java.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let stranger = stranger.env("HADOOP_USER_NAME", "root").run().success();
 
-    for port in ["client", "master", "tracker"] {
+    for port in ["client", "master", "tracker", "admin"] {
         let refusal = outcome(&stranger, port);
         assert!(refusal.contains("serves only uid 0") && refusal.contains(NOBODY), "{refusal}");
     }

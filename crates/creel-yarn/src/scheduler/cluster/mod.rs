@@ -66,6 +66,8 @@ pub enum Refusal {
     OutOfStep { expected: i32, got: i32 },
     #[error("{0} belongs to another attempt")]
     ForeignContainer(ContainerId),
+    #[error("there is no node {0}")]
+    UnknownNode(NodeId),
     #[error("the node offers {offered}, which is below the minimum allocation of {minimum}")]
     NodeTooSmall { offered: Resources, minimum: Resources },
 }

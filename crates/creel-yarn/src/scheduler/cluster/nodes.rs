@@ -18,6 +18,8 @@ pub struct Node {
     heard_at: Instant,
     /// Those that may have files there, and whose end the node must therefore hear of.
     pub(super) applications: BTreeSet<ApplicationId>,
+    /// An administrator has given it a size, which it has yet to hear of.
+    is_resized: bool,
     last_orders: Orders,
 }
 
@@ -42,6 +44,7 @@ pub struct Orders {
     pub kill: Vec<ContainerId>,
     pub forget: Vec<ContainerId>,
     pub ended: Vec<ApplicationId>,
+    pub size: Option<Resources>,
 }
 
 impl Cluster {
@@ -71,6 +74,7 @@ impl Cluster {
             ailment: None,
             heard_at: now.instant,
             applications: before.into_iter().chain(applications).collect(),
+            is_resized: false,
             last_orders: Orders::default(),
         };
         self.nodes.insert(name.clone(), node);
@@ -111,8 +115,28 @@ impl Cluster {
         }
         let has_ended = |id: &_| self.applications.get(id).is_none_or(|app| app.has_ended());
         orders.ended = node.applications.extract_if(.., has_ended).collect();
+        orders.size = std::mem::take(&mut node.is_resized).then_some(node.size);
         node.last_orders = orders.clone();
         Some(orders)
+    }
+
+    /// Resizes all of these nodes or none. Containers run on, even where they no longer fit.
+    pub fn handle_node_resizes(
+        &mut self,
+        sizes: &[(NodeId, Resources)],
+        now: Now,
+    ) -> Result<(), Refusal> {
+        if let Some((name, _)) = sizes.iter().find(|(name, _)| !self.nodes.contains_key(name)) {
+            return Err(Refusal::UnknownNode(name.clone()));
+        }
+        for (name, size) in sizes {
+            // A node that hears one size twice in a row takes it to be fixed for good.
+            if let Some(node) = self.nodes.get_mut(name).filter(|node| node.size != *size) {
+                (node.size, node.is_resized) = (*size, true);
+            }
+        }
+        self.place_masters(now);
+        Ok(())
     }
 
     pub fn handle_node_departure(&mut self, name: &NodeId, reason: &str, now: Now) {
