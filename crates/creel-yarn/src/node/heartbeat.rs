@@ -214,6 +214,13 @@ impl Session {
         // would grow that list for ever, and keep a decommission waiting for applications long gone.
         let mut applications =
             if only_resizes { BTreeSet::new() } else { self.running_applications() };
+        // After the daemon's own restart it probably knows them too, and it learns of one that has
+        // a container from the report of that.
+        if self.manager_id.is_none() {
+            for container in containers.iter().filter(|it| it.phase < Phase::CleanedUp) {
+                applications.remove(&container.id.application());
+            }
+        }
         if applications.is_empty() {
             applications.insert(PLACEHOLDER);
         }

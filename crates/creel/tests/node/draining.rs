@@ -1,7 +1,10 @@
 //! A draining node takes nothing new, kills nothing, and says what it waits for.
 
 use creel_model::{ExitStatus, Resources};
-use creel_testkit::{Run, free_port};
+use creel_testkit::budget::with_shuffle;
+use creel_testkit::shuffle::{Master, RawShuffle, batch};
+use creel_testkit::{Run, Signal, free_port, wait_until};
+use creel_wire::celeborn::control::Status;
 use creel_wire::yarn::BytesEntry;
 
 use crate::support::{APPLICATION, Job, ScriptedNode};
@@ -72,4 +75,68 @@ fn a_drain_waits_for_an_application_whose_shuffle_files_are_served_here() {
     drain.wait_for_line("applications with shuffle files here: 1");
     node.manager.script().next_reply.finished_applications.push(APPLICATION.into());
     drain.finish().success();
+}
+
+#[test]
+fn a_drain_waits_until_the_logs_are_uploaded() {
+    let plan = ScriptedNode::plan().set("yarn.log-aggregation-enable", true);
+    let remote = plan.scratch().join("remote");
+    let mut node = plan.set("yarn.nodemanager.remote-app-log-dir", remote.display()).start();
+    let id = node.launch(Job::shell("echo last words"));
+    node.finished(id);
+    let mut drain = node.creel.command(["drain"]).start();
+    drain.wait_for_line("log uploads: 1");
+    wait_for_size(&mut node, NOTHING);
+    assert_eq!(drain.exit_status(), None);
+
+    node.manager.script().next_reply.finished_applications.push(APPLICATION.into());
+    drain.finish().success();
+    let name = node.manager.node().to_string().replace(':', "_");
+    let upload = remote.join(format!("alice/bucket-logs-tfile/0001/{APPLICATION}/{name}"));
+    assert!(String::from_utf8_lossy(&std::fs::read(upload).unwrap()).contains("last words"));
+}
+
+#[test]
+fn a_drain_serves_a_live_shuffle_to_its_end_and_takes_no_new_one() {
+    let master = Master::start();
+    let plan = with_shuffle(ScriptedNode::plan(), &master, "100m");
+    let mut node = plan.set("creel.shuffle.heartbeat-interval", "50ms").start();
+    wait_until("the worker has registered", || node.creel.shuffle_status()["master"].is_string());
+    let worker = node.creel.shuffle_status()["worker"].as_str().unwrap().parse().unwrap();
+    let (shuffle, data) = (RawShuffle::new(&worker, "live", 0), batch(0, 0, 1000));
+    master.register(&shuffle);
+    shuffle.reserve(0..1).pusher().store(0, &data);
+    shuffle.commit(0..1);
+
+    node.creel.command(["drain"]).start().wait_for_line("remote shuffles: 1");
+    node.restart(Signal::TERM);
+    let mut drain = node.creel.command(["drain"]).start();
+    drain.wait_for_line("remote shuffles: 1");
+    wait_for_size(&mut node, NOTHING);
+    assert_ne!(RawShuffle::new(&worker, "late", 0).try_reserve(0..1).status(), Status::Success);
+    assert_eq!((shuffle.read(0), drain.exit_status()), (vec![data], None));
+
+    master.unregister(&shuffle);
+    drain.finish().success().mentions("is drained");
+}
+
+#[test]
+fn an_unfinished_drain_survives_a_restart_of_the_node_and_a_finished_one_ends_with_it() {
+    let mut node = ScriptedNode::start();
+    let id = node.running("sleep 600");
+    node.creel.command(["drain", "--timeout", "10ms"]).run().failure();
+    node.restart(Signal::KILL);
+    wait_for_size(&mut node, NOTHING);
+    let late = node.launch(Job::shell("true"));
+    assert_eq!(node.finished(late).exit_status, ExitStatus::PREEMPTED.0);
+
+    node.creel.command(["drain", "--cancel"]).run().success();
+    node.restart(Signal::KILL);
+    assert_eq!(node.manager.script().size, ScriptedNode::SIZE);
+
+    node.stop(id);
+    node.creel.command(["drain"]).run().success();
+    node.restart(Signal::TERM);
+    assert_eq!(node.manager.script().size, ScriptedNode::SIZE);
+    node.running("sleep 600");
 }

@@ -5,10 +5,12 @@ use creel_testkit::peers::{HADOOP, SPARK};
 use creel_testkit::{Creel, Run, Scratch, Signal, interop, needs_peer, spark, wait_until};
 use serde_json::Value;
 
+use crate::turnstile::Turnstile;
 use crate::{node, report, wait_for_memory};
 
 /// The application master and two executors, of 1152 MB each, do not fit in 3 GB.
 const CONTAINERS: usize = 3;
+const TRACKER: &str = "yarn.resourcemanager.resource-tracker.address.rm1";
 
 fn container_ids(node: &Creel) -> Vec<Value> {
     let listed = node.json(&["ps"]);
@@ -19,8 +21,9 @@ fn container_ids(node: &Creel) -> Vec<Value> {
 fn no_container_is_lost_to_resizes_a_crash_a_restart_or_a_failover() {
     let (hadoop, spark) = (needs_peer!(HADOOP), needs_peer!(SPARK));
     let mut cluster = Cluster::plan(&hadoop).highly_available().start();
-    let mut worker =
-        node(&cluster, "worker", &[("yarn.nodemanager.resource.memory-mb", "4096")]).start();
+    let turnstile = Turnstile::before(cluster.setting(TRACKER));
+    let settings = [("yarn.nodemanager.resource.memory-mb", "4096"), (TRACKER, &turnstile.address)];
+    let mut worker = node(&cluster, "worker", &settings).start();
     let folder = Scratch::new();
     let mut submit = spark::submit(&spark, &cluster.conf());
     submit
@@ -52,7 +55,14 @@ fn no_container_is_lost_to_resizes_a_crash_a_restart_or_a_failover() {
     };
     all_is_well(&cluster, &worker, 4096);
     for (size, memory_mb) in [("8g", 8192), ("3g", 3072)] {
-        let resized = worker.json(&["resize", "--memory", size]);
+        turnstile.allow(Some(0));
+        let mut resize = worker.command(["resize", "--memory", size, "--json"]).start();
+        let own_mb = || worker.status()["nodes"][0]["yarn"]["size"]["memory_mb"].take();
+        wait_until("the node has the order", || own_mb() == memory_mb);
+        turnstile.allow(Some(2));
+        wait_for_memory(&cluster, &worker, memory_mb);
+        turnstile.allow(None);
+        let resized: Value = serde_json::from_str(&resize.finish().success().stdout).unwrap();
         assert_eq!(resized["memory_mb"], memory_mb, "the command ends once the size is accepted");
         all_is_well(&cluster, &worker, memory_mb);
     }

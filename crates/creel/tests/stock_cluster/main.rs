@@ -4,6 +4,7 @@ mod disruptions;
 mod master;
 mod protocol;
 mod replacement;
+mod turnstile;
 
 use creel_testkit::creel::Launch;
 use creel_testkit::hadoop::Cluster;

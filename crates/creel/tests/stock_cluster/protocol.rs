@@ -57,6 +57,7 @@ fn conforms(plan: Plan, scheduler: Scheduler) {
 
     resizing_an_idle_node_keeps_its_grants(&cluster, &worker, &master);
     containers_are_signalled_and_resized(&master, &scratch, scheduler);
+    the_budget_overcommits_and_retreats(&cluster, &worker, &master);
     the_cluster_is_resized_from_outside(&cluster, &mut worker, &scratch);
     let guest = a_labelled_node_without_admin_rights(&cluster);
     drains_outlast_a_restart(&mut cluster, &worker, &guest);
@@ -92,6 +93,32 @@ fn containers_are_signalled_and_resized(master: &Master, scratch: &Scratch, sche
     }
     master.order("terminate", id);
     assert_eq!(master.wait(id), 42);
+}
+
+fn the_budget_overcommits_and_retreats(cluster: &Cluster, worker: &Creel, master: &Master) {
+    let reload = |mode| {
+        let budget = [
+            ("creel.budget.mode", mode),
+            ("creel.budget.growth-interval", "100ms"),
+            ("creel.budget.max-cpu-percent", "100"),
+            ("creel.budget.max-memory-stall-percent", "100"),
+        ];
+        cluster.node_conf("worker", &budget);
+        worker.command(["reload"]).run().success();
+    };
+    worker.command(["resize", "--memory", "1280m"]).run().success();
+    reload("on");
+    // The last three are granted only as the node grows, and each growth is a new registration.
+    let containers = [(); 8].map(|()| master.launch("sleep 600"));
+    wait_for_memory(cluster, worker, 2560);
+    reload("off");
+    wait_for_memory(cluster, worker, 1280);
+    for id in containers {
+        assert_eq!(master.order("status", id), "RUNNING 256");
+        master.order("stop", id);
+        assert_eq!(master.wait(id), ExitStatus::KILLED_BY_APPLICATION_MASTER.0);
+    }
+    worker.command(["resize", "--memory", "4g"]).run().success();
 }
 
 fn the_cluster_is_resized_from_outside(cluster: &Cluster, worker: &mut Creel, scratch: &Scratch) {
@@ -152,6 +179,9 @@ fn a_decommission_waits_for_the_application(
 ) {
     let id = master.launch("sleep 600");
     wait_until("the container runs", || worker.status()["containers_running"] == 1);
+    // If this made the ResourceManager count the application twice, it would never let the node go.
+    worker.restart(Signal::KILL);
+    worker.process.wait_for_line("containers reported: ");
     scratch.write("excluded", "localhost");
     cluster.yarn(&["rmadmin", "-refreshNodes", "-g", "600", "-server"]).run().success();
     wait_until("the node is decommissioning", || {
