@@ -2,7 +2,9 @@
 
 mod enforcement;
 mod figure;
+mod overcommit;
 mod placement;
+mod surge;
 mod up_ready;
 
 use std::os::unix::process::CommandExt;
@@ -16,8 +18,15 @@ use creel_testkit::creel;
 use self::figure::{Figure, in_turn};
 use crate::cargo;
 
-const BENCHMARKS: &[Benchmark] =
-    &[up_ready::BENCHMARK, enforcement::BENCHMARK, placement::BENCHMARK];
+const BENCHMARKS: &[Benchmark] = &[
+    up_ready::BENCHMARK,
+    enforcement::BENCHMARK,
+    placement::BENCHMARK,
+    overcommit::WASTEFUL,
+    overcommit::HONEST,
+    overcommit::CPU_BOUND,
+    surge::BENCHMARK,
+];
 
 /// Figures that share their set-up.
 struct Benchmark {
