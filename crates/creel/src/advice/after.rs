@@ -11,6 +11,8 @@ use crate::history::story::{ContainerStory, Story};
 /// The next run's data will differ a little.
 const HEADROOM_PERCENT: u64 = 20;
 const STEP_MB: u64 = 128;
+/// What Hadoop rounds up to by default. A grant that is a multiple of it was probably rounded so.
+const HADOOP_STEP_MB: u64 = 1024;
 /// Spark refuses to start with much less.
 const SPARK_MIN_HEAP_MB: u64 = 512;
 /// A peak above this share of the heap may be garbage that the JVM had no reason to collect.
@@ -46,9 +48,10 @@ fn advise_kind(program: Program, containers: &[&ContainerStory]) -> Advice {
     let granted_mb = highest(|c| c.resource.memory_mb);
     let peak_mb = highest(|c| c.peak_memory_bytes.div_ceil(1 << 20));
     let heap_mb = highest(|c| c.workload.heap.map_or(0, ByteSize::as_mb));
-    let overran =
-        |c: &&&ContainerStory| c.exit_status == Some(ExitStatus::EXCEEDED_PHYSICAL_MEMORY);
-    let killed_for_memory = containers.iter().filter(overran).count() as u64;
+    let ends = || containers.iter().map(|c| c.exit_status);
+    let overruns = [ExitStatus::EXCEEDED_PHYSICAL_MEMORY, ExitStatus::EXCEEDED_VIRTUAL_MEMORY];
+    let killed_for_memory = ends().flatten().filter(|end| overruns.contains(end)).count() as u64;
+    let failed = ends().flatten().filter(|end| end.0 > 0).count();
 
     let (sizing, peak, granted) =
         (Sizing::of(program), ByteSize::mb(peak_mb), ByteSize::mb(granted_mb));
@@ -56,8 +59,9 @@ fn advise_kind(program: Program, containers: &[&ContainerStory]) -> Advice {
         Sizing::Spark { .. } => SPARK_MIN_HEAP_MB + SPARK_MIN_OVERHEAD_MB,
         _ => STEP_MB,
     };
+    let step_mb = if granted_mb.is_multiple_of(HADOOP_STEP_MB) { HADOOP_STEP_MB } else { STEP_MB };
     let fitting_mb =
-        (peak_mb * (100 + HEADROOM_PERCENT) / 100).next_multiple_of(STEP_MB).max(floor_mb);
+        (peak_mb * (100 + HEADROOM_PERCENT) / 100).max(floor_mb).next_multiple_of(step_mb);
     let (suggested_mb, mut reason) = if killed_for_memory > 0 {
         let reason = format!(
             "{killed_for_memory} ran out of memory at {granted}. A kill does not show how much more \
@@ -69,6 +73,14 @@ fn advise_kind(program: Program, containers: &[&ContainerStory]) -> Advice {
             fitting_mb,
             format!("The peak of {peak} is above the grant, which a strict node would not allow."),
         )
+    } else if failed > 0 {
+        let reason = format!(
+            "{failed} failed with a peak of {peak} of {granted}, which says little of the need. \
+             If the logs show an OutOfMemoryError, raise the heap."
+        );
+        (granted_mb, reason)
+    } else if ends().any(|end| end.is_none()) {
+        (granted_mb, format!("The peak so far is {peak} of {granted}. Ask again after the end."))
     } else if fitting_mb < granted_mb {
         (
             fitting_mb,
@@ -86,6 +98,11 @@ fn advise_kind(program: Program, containers: &[&ContainerStory]) -> Advice {
             ByteSize::mb(heap_mb)
         );
     }
+    let may_be_shared_out = granted_mb > heap_mb + spark_overhead_mb(heap_mb) + step_mb;
+    if program == Program::SparkExecutor && may_be_shared_out && suggested_mb != granted_mb {
+        reason += " The overhead below is all that lies outside the heap: share it out if \
+                   spark.memory.offHeap.size or spark.executor.pyspark.memory is set.";
+    }
     Advice {
         program,
         containers: containers.len() as u64,
@@ -102,12 +119,18 @@ fn advise_kind(program: Program, containers: &[&ContainerStory]) -> Advice {
     }
 }
 
+/// What Spark adds to a heap by default.
+fn spark_overhead_mb(heap_mb: u64) -> u64 {
+    (heap_mb / 10).max(SPARK_MIN_OVERHEAD_MB)
+}
+
 /// A heap never grows here: a JVM that outgrows its heap fails by itself, and is not killed.
 fn settings(sizing: Sizing, heap_mb: u64, from_mb: u64, to_mb: u64) -> Vec<(&'static str, String)> {
     match sizing {
         _ if from_mb == to_mb => Vec::new(),
         Sizing::Spark { heap, overhead } => {
-            let new_heap_mb = heap_mb.min(to_mb.saturating_sub(SPARK_MIN_OVERHEAD_MB));
+            let room_mb = to_mb.saturating_sub(spark_overhead_mb(to_mb * 10 / 11));
+            let new_heap_mb = heap_mb.min(room_mb);
             let mut settings = vec![(overhead, format!("{}m", to_mb - new_heap_mb))];
             settings.extend((new_heap_mb < heap_mb).then(|| (heap, format!("{new_heap_mb}m"))));
             settings
@@ -128,6 +151,9 @@ impl std::fmt::Display for Advice {
         let plural = if self.containers == 1 { "" } else { "s" };
         writeln!(f, "{} {}{plural}: {}", self.containers, self.program, self.reason)?;
         self.settings.iter().try_for_each(|(key, value)| writeln!(f, "  {key}={value}"))?;
+        if self.settings.values().any(|value| value.starts_with("-Xmx")) {
+            writeln!(f, "  Keep the other Java options that the job sets.")?;
+        }
         if self.settings.is_empty() && self.suggested_mb != self.granted_mb {
             writeln!(f, "  Ask for {} MB.", self.suggested_mb)?;
         }
@@ -168,10 +194,32 @@ mod tests {
     #[test]
     fn an_oversized_executor_is_trimmed_to_its_peak_with_headroom() {
         let advice = two(Program::SparkExecutor, [9216, 8192, 2000], 0);
-        let expected = ["spark.executor.memory=2048m", "spark.executor.memoryOverhead=384m"];
+        let expected = ["spark.executor.memory=2688m", "spark.executor.memoryOverhead=384m"];
         assert_eq!(lines(&advice), expected);
-        assert_eq!(advice.freed_mb, 2 * (9216 - 2432));
+        assert_eq!(advice.freed_mb, 2 * (9216 - 3072));
         assert!(!advice.reason.contains("A JVM fills"));
+    }
+
+    #[test]
+    fn a_large_executor_keeps_a_tenth_of_its_heap_as_overhead() {
+        let advice = two(Program::SparkExecutor, [36_864, 32_768, 20_000], 0);
+        let expected = ["spark.executor.memory=22342m", "spark.executor.memoryOverhead=2234m"];
+        assert_eq!(lines(&advice), expected);
+        assert!(!advice.reason.contains("offHeap"));
+        let with_off_heap = two(Program::SparkExecutor, [17_408, 8192, 12_000], 0);
+        assert!(with_off_heap.reason.contains("spark.memory.offHeap.size"), "{with_off_heap}");
+    }
+
+    #[test]
+    fn no_saving_is_promised_that_rounding_would_undo() {
+        assert_eq!(two(Program::MapTask, [2048, 1536, 1000], 0).freed_mb, 0);
+        assert_eq!(two(Program::MapTask, [1920, 1536, 1000], 0).suggested_mb, 1280);
+    }
+
+    #[test]
+    fn a_run_that_went_wrong_is_never_told_to_shrink() {
+        let after = |status| two(Program::SparkExecutor, [8192, 1024, 1200], status).suggested_mb;
+        assert_eq!([after(52), after(-103), after(-105)], [8192, 16_384, 2048]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! What a cluster will make of a request.
 
 use anyhow::{Context, Result};
+use creel_model::settings::keys::scheduler::MAXIMUM_MEMORY;
 use creel_model::settings::{FromSetting, Megabytes};
 use creel_model::{ByteSize, Program, Resources, Settings, Workload};
 use creel_yarn::scheduler::Sizes;
@@ -9,6 +10,8 @@ use serde::Serialize;
 use super::{HEAP_SHARE_PERCENT, SPARK_MIN_OVERHEAD_MB, Sizing};
 
 const SPARK_OVERHEAD_FACTOR: f64 = 0.10;
+const MAPREDUCE_MASTER_HEAP_MB: u64 = 1024;
+const HADOOP_MAXIMUM_MB: u64 = 8192;
 const VIRTUAL_RATIO: f64 = 2.1;
 
 #[derive(Clone, Copy, Debug)]
@@ -50,10 +53,16 @@ fn given_mb(settings: &Settings, key: &str) -> Result<Option<u64>> {
     Ok(given::<Megabytes>(settings, key)?.map(|size| size.0))
 }
 
-/// Rounds down, as the engines do.
+/// Rounds down, as Spark does.
 #[expect(clippy::cast_possible_truncation, reason = "the cast saturates")]
 fn share(mb: u64, factor: f64) -> u64 {
     (mb as f64 * factor) as u64
+}
+
+/// Rounds up, in single precision, as MapReduce's `JobConf` does.
+#[expect(clippy::cast_possible_truncation, reason = "the casts round and saturate")]
+fn container_for(heap_mb: u64, ratio: f64) -> u64 {
+    (heap_mb as f32 / ratio as f32).ceil() as u64
 }
 
 /// The requests that Spark's and MapReduce's keys in `settings` describe.
@@ -114,14 +123,18 @@ fn map_reduce(
     let memory_mb = match (memory_mb, heap_mb) {
         (Some(memory_mb), _) => memory_mb,
         // MapReduce sizes a task's container from its heap, by a ratio whose default is 0.8.
-        (None, Some(heap_mb)) if is_task => share(heap_mb, 1.0 / ratio.unwrap_or(0.8)),
+        (None, Some(heap_mb)) if is_task => container_for(heap_mb, ratio.unwrap_or(0.8)),
         (None, Some(_)) => 1536,
         (None, None) => return Ok(None),
     };
     let vcores =
         container.replace("memory.mb", "cpu.vcores").replace("resource.mb", "resource.cpu-vcores");
     let size = Resources::new(memory_mb, given(settings, &vcores)?.unwrap_or(1));
-    let heap_mb = heap_mb.or(ratio.map(|ratio| share(memory_mb, ratio)));
+    let default_heap_mb = match is_task {
+        true => ratio.map(|ratio| share(memory_mb, ratio)),
+        false => Some(MAPREDUCE_MASTER_HEAP_MB),
+    };
+    let heap_mb = heap_mb.or(default_heap_mb);
     Ok(Some(Request { program, size, heap_mb, overhead_mb: None }))
 }
 
@@ -145,6 +158,12 @@ pub fn forecast(settings: &Settings, request: Request) -> Result<Forecast> {
             "the heap of {heap_mb} MB is {comparison} its container of {} MB, which will be killed \
              once the heap fills; {fitting_mb} MB would fit",
             granted.memory_mb
+        ));
+    }
+    if granted.memory_mb > HADOOP_MAXIMUM_MB && !settings.is_set(&MAXIMUM_MEMORY) {
+        warnings.push(format!(
+            "Hadoop refuses more than {HADOOP_MAXIMUM_MB} MB unless {} is raised",
+            MAXIMUM_MEMORY.key()
         ));
     }
     match (by_memory, by_vcores) {

@@ -1,7 +1,9 @@
-//! `creel advise` before a run.
+//! `creel advise`.
 
-use creel_testkit::{Run, Scratch, creel};
+use creel_testkit::{Run, Scratch, creel, wait_until};
 use serde_json::{Value, json};
+
+use crate::support::{Job, ScriptedNode};
 
 fn advise(arguments: &[&str]) -> Value {
     serde_json::from_str(
@@ -30,6 +32,7 @@ fn sparks_overhead_is_a_tenth_but_at_least_384_mb() {
     let names = ["program", "overhead_mb", "requested_mb", "granted_mb"];
     assert_eq!(fields(&advice[0], names), json!(["spark_executor", 819, 9011, 9216]));
     assert_eq!(fields(&advice[1], names), json!(["spark_driver", 384, 1408, 2048]));
+    assert!(advice[0]["warnings"][0].as_str().unwrap().contains("more than 8192 MB"), "{advice}");
     let scaled =
         advise(&["-Dspark.executor.memory=4g", "-Dspark.executor.memoryOverheadFactor=0.25"]);
     assert_eq!(scaled[0]["overhead_mb"], 1024);
@@ -44,6 +47,31 @@ fn a_heap_larger_than_its_container_is_warned_of() {
             .unwrap()
             .contains("2048 MB is larger than its container of 1024 MB")
     );
+}
+
+#[test]
+fn mapreduce_sizes_a_task_from_its_heap_and_its_master_has_a_default_heap() {
+    let advice = advise(&[
+        "-Dmapreduce.map.java.opts=-Xmx3277m",
+        "-Dyarn.app.mapreduce.am.resource.mb=1024",
+    ]);
+    assert_eq!(fields(&advice[0], ["requested_mb", "granted_mb"]), json!([4097, 5120]));
+    assert!(advice[1]["warnings"][0].as_str().unwrap().contains("as large as its container"));
+}
+
+#[test]
+fn a_run_is_advised_from_its_peak_on_the_node_and_from_a_gateway() {
+    let mut node = ScriptedNode::start();
+    let id = node.launch(Job::shell("sleep 1000").size(1920, 1));
+    let peak = || node.creel.json(&["ps"])[0]["peak_memory_bytes"].as_u64();
+    wait_until("it has been measured", || peak() > Some(0));
+    node.stop(id);
+    node.finished(id);
+
+    let application = id.application().to_string();
+    let here = node.creel.json(&["advise", &application]);
+    assert_eq!(fields(&here[0], ["suggested_mb", "freed_mb"]), json!([128, 1792]));
+    assert_eq!(advise(&[&application, "--node", &node.web()]), here);
 }
 
 #[test]
