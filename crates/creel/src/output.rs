@@ -18,9 +18,9 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
 }
 
-/// A remark on standard error, which may be closed.
+/// A remark on standard error, which may be closed. It may quote a job.
 pub fn remark(text: &str) {
-    let _ = writeln!(io::stderr(), "creel: {text}");
+    let _ = writeln!(io::stderr(), "creel: {}", harmless(text));
 }
 
 pub fn complain(error: &anyhow::Error) {

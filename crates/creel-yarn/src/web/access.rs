@@ -14,7 +14,7 @@ use crate::node::{Attachment, Node};
 
 #[derive(Clone, Debug)]
 pub(super) struct Access {
-    enforced: bool,
+    pub(super) enforced: bool,
     administrators: String,
     anonymous: String,
 }

@@ -200,16 +200,19 @@ fn container_state(container: &ContainerStatus) -> &'static str {
 
 async fn describe_container(node: &Node, visitor: &Visitor, container: &ContainerStatus) -> Value {
     let ContainerStatus { id, user, resource, .. } = container;
-    let files = match visitor.logs(node, *id) {
-        Ok(logs) => log_file::list(logs).await,
-        Err(_) => Vec::new(),
+    let diagnostics = container.diagnostics.as_str();
+    let (files, diagnostics) = match visitor.logs(node, *id) {
+        Ok(logs) => (log_file::list(logs).await, diagnostics),
+        // They quote the end of the logs.
+        Err(_) if node.shared.config.web.access.enforced => (Vec::new(), ""),
+        Err(_) => (Vec::new(), diagnostics),
     };
     let (host, port) = (&node.shared.id.host, node.shared.http_port);
     json!({
         "id": id,
         "state": container_state(container),
         "exitCode": reports::exit_status(container),
-        "diagnostics": container.diagnostics,
+        "diagnostics": diagnostics,
         "user": user,
         "totalMemoryNeededMB": resource.memory_mb,
         "totalVCoresNeeded": resource.vcores,

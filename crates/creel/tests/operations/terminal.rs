@@ -47,6 +47,9 @@ fn logs_follows_to_the_end_and_never_lets_a_job_steer_the_terminal() {
     assert_eq!(follower.finish().success().stdout, "first\n\x1b[2Jlast\n");
     assert!(on_terminal(&node, "", &format!("logs {id}")).contains("\u{FFFD}[2Jlast"));
     node.creel.command(["logs", &id.to_string(), "stdot"]).run().failure().mentions("only: ");
+    std::fs::write(node.log_path(id, "\x1b[2Jname"), "").unwrap();
+    let complaint = node.creel.command(["logs", &id.to_string(), "stdot"]).run().failure();
+    assert!(!complaint.mentions("[2Jname").stderr.contains('\x1b'));
 }
 
 #[test]
