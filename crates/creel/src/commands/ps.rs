@@ -11,6 +11,7 @@ use crate::{history, output};
 
 /// Lists containers, with what each was granted and what it uses
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  creel ps --all")]
 pub struct Args {
     /// Also lists those that have ended, even if no creel is running
     #[arg(long, short)]

@@ -14,6 +14,7 @@ use crate::output;
 ///
 /// If a file or a value is bad, the node keeps its old settings and says why.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  creel reload --dir /var/lib/creel")]
 pub struct Args {
     #[command(flatten)]
     dir: DirArg,

@@ -12,6 +12,7 @@ use crate::output;
 
 /// Shows a running creel at a glance
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  creel status --json | jq .containers_running")]
 pub struct Args {
     #[command(flatten)]
     dir: DirArg,

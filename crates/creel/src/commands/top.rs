@@ -21,6 +21,7 @@ const CTRL_C: u8 = 3;
 
 /// Watches the machine and its containers live. m and c sort by memory and CPU; q quits
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  creel top --dir /var/lib/creel")]
 pub struct Args {
     #[command(flatten)]
     dir: DirArg,

@@ -16,7 +16,7 @@ pub mod status;
 
 use creel_linux::user::User;
 pub use roles::{Roles, RolesArg};
-pub use running::Daemon;
+pub use running::{Asker, Daemon};
 
 use crate::history::History;
 

@@ -35,11 +35,18 @@ pub struct Daemon {
     pub scheduler: Option<Scheduler>,
     /// The files that a reload reads, and the folder that their defaults refer to.
     pub reloads_from: Option<(Sources, PathBuf)>,
-    /// Those of Celeborn's and the shuffle's keys that were set, with secrets hidden.
+    /// The shuffle's keys that were set and are honoured. Any other might hold a secret.
     pub shuffle_settings: Vec<(String, String)>,
     pub node_settings: Box<NodeSettings>,
     pub history: History,
-    pub history_turn: Arc<tokio::sync::Mutex<()>>,
+    /// By [`Asker`].
+    pub history_turns: [Arc<tokio::sync::Mutex<()>>; 2],
+}
+
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Operator,
+    Visitor,
 }
 
 impl Daemon {
@@ -48,7 +55,9 @@ impl Daemon {
         let judged = preflight::judge(settings, Roles { containers: false, shuffle: true });
         let is_the_shuffles =
             |key: &str| ["celeborn.", "creel.shuffle."].iter().any(|start| key.starts_with(start));
-        let shuffle_settings = judged.into_iter().filter(|setting| is_the_shuffles(&setting.key));
+        let shuffle_settings = judged
+            .into_iter()
+            .filter(|it| it.support == preflight::Support::Honoured && is_the_shuffles(&it.key));
         Self {
             http: String::new(),
             nodes: Vec::new(),
@@ -58,7 +67,7 @@ impl Daemon {
             shuffle_settings: shuffle_settings.map(|it| (it.key, it.value)).collect(),
             node_settings: Box::new(|settings, _| Ok(settings.clone())),
             history: history.clone(),
-            history_turn: Arc::default(),
+            history_turns: Default::default(),
         }
     }
 
@@ -112,14 +121,14 @@ impl Daemon {
                 Ok(json!(node.drain_status()))
             }
             Request::Reload => Ok(json!(self.reload().await?)),
-            Request::Containers { all } => Ok(json!(self.containers(all).await?)),
+            Request::Containers { all } => Ok(json!(self.containers(Asker::Operator, all).await?)),
             Request::Log { container, files, offsets } => {
                 let logs = self
                     .logs(container)
                     .with_context(|| format!("{container} has no logs here"))?;
                 Ok(json!(spawn_blocking(move || log_reader::next(&logs, &files, &offsets)).await??))
             }
-            Request::FlushHistory => self.read_history(|_| Ok(Value::Null)).await,
+            Request::FlushHistory => self.read_history(Asker::Operator, |_| Ok(Value::Null)).await,
         }
     }
 
@@ -131,12 +140,12 @@ impl Daemon {
     }
 
     /// The live containers, and after them with `all` those that ended last.
-    pub async fn containers(&self, all: bool) -> Result<Vec<Listed>> {
+    pub async fn containers(&self, asker: Asker, all: bool) -> Result<Vec<Listed>> {
         let live = self.statuses().filter(|status| all || status.phase < Phase::CleanedUp);
         let mut listed: Vec<_> = live.map(Listed::live).collect();
         if all {
             let known: BTreeSet<_> = listed.iter().map(|container| container.id).collect();
-            let finished = self.read_history(listing::finished).await?;
+            let finished = self.read_history(asker, listing::finished).await?;
             listed.extend(finished.into_iter().filter(|container| !known.contains(&container.id)));
             listed.sort_by_key(|container| (container.exit_status.is_some(), container.id));
         }
@@ -148,11 +157,14 @@ impl Daemon {
     }
 
     /// Readers take turns, since anyone who reaches the web port can ask for a pass over the disk.
+    /// An operator never waits behind those.
     pub async fn read_history<T: Send + 'static>(
         &self,
+        asker: Asker,
         read: impl FnOnce(&Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (history, turn) = (self.history.clone(), self.history_turn.clone().lock_owned().await);
+        let turn = self.history_turns[asker as usize].clone().lock_owned().await;
+        let history = self.history.clone();
         spawn_blocking(move || (read(history.flush()), turn).0).await?
     }
 

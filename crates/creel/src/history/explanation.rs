@@ -92,6 +92,9 @@ fn container(id: ContainerId, it: &ContainerStory) -> String {
     let heap = it.workload.heap.map(|heap| format!(", with a heap of {heap}")).unwrap_or_default();
     let (program, peak) = (it.workload.program, ByteSize(it.peak_memory_bytes));
     let _ = writeln!(text, "This {program} of {} was granted {}{heap}.", it.user, it.resource);
+    if let Some(node) = &it.node {
+        let _ = writeln!(text, "Its node is {node}.");
+    }
     let _ = write!(text, "Its peak was {peak}");
     if it.exit_status.is_some() {
         let _ = write!(text, ", and it used {:.1} s of CPU", it.cpu_seconds);
@@ -114,7 +117,7 @@ fn container(id: ContainerId, it: &ContainerStory) -> String {
             [load.advertised_bytes, load.granted_bytes, load.used_bytes].map(ByteSize);
         let _ = writeln!(
             text,
-            "\nMeanwhile\n  The machine offered {advertised}. Its {} running containers were granted {granted} and used {used}.",
+            "\nMeanwhile\n  The machine offered {advertised}. Running containers ({}) were granted {granted} and used {used}.",
             load.containers
         );
         text += &indented(&timeline(&it.meanwhile));

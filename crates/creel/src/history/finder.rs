@@ -90,15 +90,18 @@ fn ask_nodes(nodes: &[String], id: Id) -> Result<Story> {
             scope.spawn(|| {
                 while let Some(node) = next() {
                     let answer = get::<Story>(node, 8042, &format!("/api/stories/{id}"));
-                    answers.lock().push(answer);
+                    answers.lock().push((node, answer));
                 }
             });
         }
     });
     let (mut story, mut failures) = (Story::default(), Vec::new());
-    for answer in answers.into_inner() {
+    for (node, answer) in answers.into_inner() {
         match answer {
-            Ok(part) => story.merge(part),
+            Ok(mut part) => {
+                part.containers.values_mut().for_each(|it| it.node = Some(node.clone()));
+                story.merge(part);
+            }
             Err(error) => failures.push(error),
         }
     }

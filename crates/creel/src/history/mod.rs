@@ -20,7 +20,7 @@ use creel_model::{ApplicationId, ContainerId, Events, ExitStatus};
 use parking_lot::Mutex;
 pub use sampler::{Load, Sample};
 use serde::{Deserialize, Serialize};
-pub use store::{Query, read};
+pub use store::{Query, read, read_last};
 
 use self::sampler::Sampler;
 use self::store::Writer;
@@ -61,6 +61,12 @@ impl Entry {
     fn new(subject: Subject, fact: Fact) -> Self {
         let (application, container) = (subject.application(), subject.container());
         Self { at_ms: now_ms(), application, container, fact }
+    }
+
+    /// `None` also for an event that this release does not know.
+    fn event(&self) -> Option<Event> {
+        let Fact::Event { data, .. } = &self.fact else { return None };
+        Event::deserialize(data).ok()
     }
 }
 
@@ -108,7 +114,10 @@ impl History {
     pub fn start(&self) -> std::io::Result<()> {
         let Some(orders) = self.0.unstarted.lock().take() else { return Ok(()) };
         let mut writer = Writer::new(self.0.folder.clone());
+        let history = self.clone();
         let write = move || {
+            // Consumed, or this thread would keep its own queue open.
+            history.recall_decisions();
             for order in orders {
                 match order {
                     Order::Append(entry) => writer.append(&entry),
@@ -117,6 +126,18 @@ impl History {
             }
         };
         std::thread::Builder::new().name("history".into()).spawn(write).map(drop)
+    }
+
+    /// Puts those of earlier runs behind this run's, none of which is on disk yet.
+    fn recall_decisions(self) {
+        let is_decision = |entry: &Entry| {
+            entry.event().is_some_and(|event| event.describe().severity() > Severity::Detail)
+        };
+        let events = Query::Mentioning(r#""is_warning""#);
+        let earlier = read_last(&self.0.folder, &events, MAX_RECENT_DECISIONS, is_decision);
+        let mut decisions = self.0.decisions.lock();
+        decisions.extend(earlier.iter().flatten().rev().filter_map(Moment::of));
+        decisions.truncate(MAX_RECENT_DECISIONS);
     }
 
     /// A sink that logs each event and keeps it here.

@@ -85,43 +85,64 @@ fn journals(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
 
 pub enum Query {
     Application(ApplicationId),
-    During(RangeInclusive<u64>),
+    WarningsDuring(RangeInclusive<u64>),
     /// Entries whose JSON holds this text.
     Mentioning(&'static str),
 }
 
 /// The entries that answer `query`, oldest first.
 pub fn read(folder: &Path, query: &Query) -> Result<Vec<Entry>> {
-    let needle = match query {
-        Query::Application(id) => format!("\"application\":\"{id}\""),
-        Query::Mentioning(text) => (*text).to_owned(),
-        Query::During(_) => String::new(),
-    };
-    let is_in_time = |at_ms| !matches!(query, Query::During(span) if !span.contains(&at_ms));
-    let cannot_read = |path: &Path| format!("cannot read {}", path.display());
-    let mut entries = Vec::new();
-    for (_, path) in absent_is_empty(journals(folder)).with_context(|| cannot_read(folder))? {
-        let journal = absent_is_empty(fs::read(&path)).with_context(|| cannot_read(&path))?;
-        let mut rest = &journal[..];
-        loop {
-            let record = match FORMAT.open(rest) {
-                Ok(record) => record,
-                Err(error @ StoredError::Newer { .. }) => {
-                    return Err(error).context(cannot_read(&path));
-                }
-                // The journal's end, or a record that a crash tore.
-                Err(_) => break,
-            };
-            rest = record.rest;
-            if let Some((at_ms, json)) = record.payload.split_first_chunk()
-                && is_in_time(u64::from_be_bytes(*at_ms))
-                && str::from_utf8(json).is_ok_and(|json| json.contains(&needle))
-            {
-                entries.extend(serde_json::from_slice::<Entry>(json).ok());
-            }
+    read_last(folder, query, usize::MAX, |_| true)
+}
+
+/// The last `count` of them that are `wanted`. It opens no more journals than it must.
+pub fn read_last(
+    folder: &Path,
+    query: &Query,
+    count: usize,
+    wanted: impl Fn(&Entry) -> bool,
+) -> Result<Vec<Entry>> {
+    let journals = absent_is_empty(journals(folder)).with_context(|| cannot_read(folder))?;
+    let mut newest_first = Vec::new();
+    for (_, path) in journals.iter().rev() {
+        let entries = read_journal(path, query).with_context(|| cannot_read(path))?;
+        let missing = count - newest_first.len();
+        newest_first.extend(entries.into_iter().rev().filter(&wanted).take(missing));
+        if newest_first.len() == count {
+            break;
         }
     }
-    Ok(entries)
+    newest_first.reverse();
+    Ok(newest_first)
+}
+
+fn read_journal(path: &Path, query: &Query) -> Result<Vec<Entry>> {
+    let (needle, span) = match query {
+        Query::Application(id) => (format!("\"application\":\"{id}\""), &(0..=u64::MAX)),
+        Query::Mentioning(text) => ((*text).to_owned(), &(0..=u64::MAX)),
+        Query::WarningsDuring(span) => (r#""is_warning":true"#.to_owned(), span),
+    };
+    let journal = absent_is_empty(fs::read(path))?;
+    let (mut rest, mut entries) = (&journal[..], Vec::new());
+    loop {
+        let record = match FORMAT.open(rest) {
+            Ok(record) => record,
+            Err(error @ StoredError::Newer { .. }) => return Err(error.into()),
+            // The journal's end, or a record that a crash tore.
+            Err(_) => return Ok(entries),
+        };
+        rest = record.rest;
+        if let Some((at_ms, json)) = record.payload.split_first_chunk()
+            && span.contains(&u64::from_be_bytes(*at_ms))
+            && str::from_utf8(json).is_ok_and(|json| json.contains(&needle))
+        {
+            entries.extend(serde_json::from_slice::<Entry>(json).ok());
+        }
+    }
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
 }
 
 fn absent_is_empty<T>(read: io::Result<Vec<T>>) -> io::Result<Vec<T>> {
@@ -140,11 +161,7 @@ mod tests {
     }
 
     fn times(folder: &Path) -> Vec<u64> {
-        read(folder, &Query::During(0..=u64::MAX))
-            .unwrap()
-            .iter()
-            .map(|entry| entry.at_ms)
-            .collect()
+        read(folder, &Query::Mentioning("")).unwrap().iter().map(|entry| entry.at_ms).collect()
     }
 
     #[test]
@@ -156,6 +173,16 @@ mod tests {
         file.set_len(length - 1).unwrap();
         Writer::new(folder.path().into()).append(&entry(3));
         assert_eq!(times(folder.path()), [1, 3]);
+    }
+
+    #[test]
+    fn the_last_entries_are_found_without_a_look_at_older_journals() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("00000001")).unwrap();
+        (1..=3).for_each(|at_ms| Writer::new(folder.path().into()).append(&entry(at_ms)));
+        let last = |count| read_last(folder.path(), &Query::Mentioning(""), count, |_| true);
+        assert_eq!(last(2).unwrap(), [entry(2), entry(3)]);
+        assert!(last(4).is_err());
     }
 
     #[test]

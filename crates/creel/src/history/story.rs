@@ -12,7 +12,7 @@ use creel_model::events::worker::WorkerEvent;
 use creel_model::{ApplicationId, ContainerId, ExitStatus, Resources, Stalls, Workload};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Fact, Load, Query, Sample, read};
+use super::{Entry, Fact, Load, Query, Sample, read, read_last};
 
 /// How long before a container's end the machine's other troubles count as related.
 const MEANWHILE_MS: u64 = 60_000;
@@ -81,8 +81,7 @@ pub struct Shuffled {
 
 impl Shuffled {
     fn of(entry: &Entry) -> Option<Self> {
-        let Fact::Event { data, .. } = &entry.fact else { return None };
-        let (shuffle, bytes) = match Event::deserialize(data).ok()? {
+        let (shuffle, bytes) = match entry.event()? {
             Event::Worker(WorkerEvent::Expired { shuffle, bytes }) => (Some(shuffle), bytes),
             Event::Worker(WorkerEvent::ServedLocally { bytes, .. }) => (None, bytes),
             _ => return None,
@@ -94,6 +93,9 @@ impl Shuffled {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ContainerStory {
+    /// The web address of the node that told a gateway of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     pub user: String,
     pub resource: Resources,
     pub workload: Workload,
@@ -126,7 +128,8 @@ impl Story {
 
         let ends = || story.containers.values().filter_map(ContainerStory::killed_ms);
         if let (Some(first), Some(last)) = (ends().min(), ends().max()) {
-            let nearby = read(folder, &Query::During(first.saturating_sub(MEANWHILE_MS)..=last))?;
+            let nearby =
+                read(folder, &Query::WarningsDuring(first.saturating_sub(MEANWHILE_MS)..=last))?;
             story.containers.iter_mut().for_each(|(id, container)| container.relate(*id, &nearby));
         }
         Ok(story)
@@ -134,9 +137,8 @@ impl Story {
 
     /// The containers that ended most recently, of any application. Blocks.
     pub fn finished(folder: &Path, at_most: usize) -> Result<Self> {
-        let mut ends = read(folder, &Query::Mentioning(r#""peak_memory_bytes""#))?;
-        ends.drain(..ends.len().saturating_sub(at_most));
-        Ok(Self::fold(ends))
+        let ends = Query::Mentioning(r#""peak_memory_bytes""#);
+        Ok(Self::fold(read_last(folder, &ends, at_most, |_| true)?))
     }
 
     fn fold(entries: Vec<Entry>) -> Self {
@@ -233,14 +235,13 @@ impl ContainerStory {
         }
     }
 
-    fn relate(&mut self, id: ContainerId, nearby: &[Entry]) {
+    fn relate(&mut self, id: ContainerId, warnings: &[Entry]) {
         let Some(end) = self.killed_ms() else { return };
         let span = end.saturating_sub(MEANWHILE_MS)..=end;
-        let others = nearby
+        let others = warnings
             .iter()
             .filter(|entry| span.contains(&entry.at_ms) && entry.container != Some(id));
-        let troubles = others.rev().filter_map(Moment::of).filter(|moment| moment.is_warning);
-        self.meanwhile = troubles.take(MAX_MEANWHILE).collect();
+        self.meanwhile = others.rev().filter_map(Moment::of).take(MAX_MEANWHILE).collect();
         self.meanwhile.reverse();
     }
 }

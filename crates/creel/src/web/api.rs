@@ -9,8 +9,8 @@ use axum::{Json, Router};
 use creel_containers::ContainerLogs;
 use serde_json::{Value, json};
 
-use crate::daemon::Daemon;
 use crate::daemon::status::Status;
+use crate::daemon::{Asker, Daemon};
 use crate::history::explanation;
 use crate::history::story::{Id, Story};
 
@@ -46,7 +46,7 @@ async fn status(State(daemon): Shared) -> Json<Status> {
 }
 
 async fn overview(State(daemon): Shared) -> Reply<Value> {
-    let containers = daemon.containers(true).await.map_err(failed)?;
+    let containers = daemon.containers(Asker::Visitor, true).await.map_err(failed)?;
     let (load, decisions) = (daemon.history.recent_load(), daemon.history.recent_decisions());
     Ok(Json(json!({ "load": load, "containers": containers, "decisions": decisions })))
 }
@@ -54,8 +54,10 @@ async fn overview(State(daemon): Shared) -> Reply<Value> {
 /// An empty story is no error: a gateway asks every node, and most never saw the application.
 async fn story(State(daemon): Shared, Path(id): Path<String>) -> Reply<Story> {
     let id = parse(&id)?;
-    let mut story =
-        daemon.read_history(move |folder| Story::read(folder, id)).await.map_err(failed)?;
+    let mut story = daemon
+        .read_history(Asker::Visitor, move |folder| Story::read(folder, id))
+        .await
+        .map_err(failed)?;
     if guards_logs(&daemon) {
         // Unless the node itself ended a container, its diagnostics quote the job's output.
         let quoting = story.containers.values_mut().filter(|it| it.killed_ms().is_none());
@@ -79,10 +81,14 @@ async fn explanation(State(daemon): Shared, Path(id): Path<String>) -> Reply<Val
 }
 
 fn tails(logs: &ContainerLogs) -> Vec<Value> {
-    let files = logs.files().into_iter().filter(|file| file.bytes > 0).take(MAX_LOGS_SHOWN);
+    let mut files = logs.files();
+    files.retain(|file| file.bytes > 0);
+    // What the job said matters more than how it was started.
+    files.sort_by_key(|file| file.name.ends_with(".sh"));
+    files.truncate(MAX_LOGS_SHOWN);
     let describe = |file: creel_containers::LogFile| {
         let tail = logs.tail(&file.name, TAIL_BYTES).unwrap_or_else(|error| error.to_string());
         json!({ "name": file.name, "bytes": file.bytes, "tail": tail })
     };
-    files.map(describe).collect()
+    files.into_iter().map(describe).collect()
 }

@@ -93,6 +93,11 @@ impl Metric {
         self.name.ends_with("_total")
     }
 
+    /// Celeborn keeps this gauge in a counter, which it also counts down.
+    fn is_celeborn_counter(&self) -> bool {
+        self.is_counter() || self.celeborn == Some("ActiveConnectionCount")
+    }
+
     fn series(&self, status: &Value) -> Vec<(Labels, f64)> {
         let nodes = list(&status["nodes"]).map(|node| (label("node", &node["id"]), node));
         let parts: Vec<(Labels, &Value)> = match self.per {
@@ -122,8 +127,8 @@ impl Metric {
 
     /// The same series, with the label by which Celeborn tells a master's from a worker's.
     fn celeborn_series(&self, status: &Value) -> impl Iterator<Item = (Labels, f64)> {
-        let role =
-            ("role", if matches!(self.per, Machine) { "Master" } else { "Worker" }.to_owned());
+        let role = if self.at.starts_with("/master/") { "Master" } else { "Worker" };
+        let role = ("role", role.to_owned());
         self.series(status)
             .into_iter()
             .map(move |(labels, value)| ([labels, vec![role.clone()]].concat(), value))
@@ -143,7 +148,7 @@ pub fn own(status: &Value) -> String {
 pub fn with_celeborns(status: &Value) -> String {
     let mut text = String::new();
     for (name, metrics) in celeborn_families() {
-        let suffix = if metrics[0].is_counter() { "Count" } else { "Value" };
+        let suffix = if metrics[0].is_celeborn_counter() { "Count" } else { "Value" };
         let series = metrics.iter().flat_map(|metric| metric.celeborn_series(status)).collect();
         family(&mut text, &format!("metrics_{name}_{suffix}"), metrics[0], series);
     }
@@ -153,7 +158,7 @@ pub fn with_celeborns(status: &Value) -> String {
 /// The form of Celeborn's `JsonServlet`.
 pub fn celeborn_json(status: &Value, now_ms: u64) -> Value {
     let entries = |counters: bool| -> Vec<Value> {
-        let metrics = METRICS.iter().filter(|metric| metric.is_counter() == counters);
+        let metrics = METRICS.iter().filter(|metric| metric.is_celeborn_counter() == counters);
         let entries = metrics.flat_map(|metric| {
             let name = metric.celeborn.map_or_else(|| format!("creel_{}", metric.name), str::to_owned);
             metric.celeborn_series(status).map(move |(labels, value)| {

@@ -38,7 +38,7 @@ fn master_and_worker_list_their_shuffles_applications_and_settings() {
     let rack = json!({ "networkLocation": "/default-rack", "workers": [address.to_string()] });
     assert_eq!(get(master, "/api/v1/workers/topology")["topologies"], json!([rack]));
     let conf = get(worker, "/api/v1/conf").to_string();
-    assert!(conf.contains("celeborn.ssl.keyPassword") && !conf.contains("hush"), "{conf}");
+    assert!(conf.contains("celeborn.master.endpoints") && !conf.contains("hush"), "{conf}");
 }
 
 #[test]

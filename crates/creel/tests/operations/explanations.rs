@@ -5,7 +5,8 @@ use std::net::TcpListener;
 
 use creel_testkit::peers::SPARK;
 use creel_testkit::{
-    Creel, Run, Scratch, Signal, creel, interop, long, needs_peer, needs_root, spark,
+    Creel, Run, Scratch, Signal, creel, http, interop, long, needs_peer, needs_root, spark,
+    wait_until,
 };
 use serde_json::json;
 
@@ -34,6 +35,8 @@ fn a_kill_is_explained_also_after_a_restart_and_with_no_daemon() {
 
     node.restart(Signal::KILL);
     assert!(explain(&node.creel).stdout.starts_with(told.stdout.split("\n\n").next().unwrap()));
+    let overview = || http::get(&format!("{}/api/overview", node.web())).unwrap().body;
+    wait_until("the page recalls the kill", || overview().contains(&format!("killed {earlier}")));
     node.creel.stop(Signal::TERM);
     explain(&node.creel).mentions("Ask for 128 MB");
     assert_eq!(node.creel.json(&["ps", "--all"])[1]["exit_status"], -104);
@@ -63,7 +66,8 @@ fn a_gateway_gathers_an_application_from_the_nodes_that_its_resource_manager_lis
     explain.arg(&*conf).arg(format!("-Dyarn.resourcemanager.webapp.address={address}"));
     let told =
         explain.run().success().mentions(&format!("{killed} was killed")).mentions("1 of 3 nodes");
-    told.mentions(&running.to_string());
+    let first = nodes[0].web().replace("http://", "Its node is ");
+    told.mentions(&running.to_string()).mentions(&first);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Metrics and health routes, and the dashboard and rules that read them.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use creel_testkit::{Creel, Run, Scratch, Signal, http, needs_root, wait_until, workspace};
@@ -50,6 +51,7 @@ fn every_metric_that_the_dashboard_and_the_rules_name_exists() {
             .body
             .contains("metrics_WorkerCount_Value{role=\"Master\"} 1\n")
     );
+    assert!(get(&up, "/metrics/prometheus").body.contains("metrics_ActiveConnectionCount_Count{"));
     assert!(get(&up, "/metrics/json").body.contains(r#""name":"RegisteredShuffleCount""#));
 }
 
@@ -99,4 +101,14 @@ fn a_json_log_has_one_object_to_a_line_and_names_what_a_decision_concerns() {
     assert_eq!(end["container"], id.to_string());
     assert_eq!(end["application"], id.application().to_string());
     assert!(["timestamp", "level", "message"].iter().all(|field| end[field].is_string()), "{end}");
+}
+
+#[test]
+fn an_unhealthy_node_says_why_on_its_health_route() {
+    let plan = ScriptedNode::plan();
+    let script = plan.scratch().write("check", "#!/bin/sh\necho ERROR the fan has stopped\n");
+    fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
+    let node = plan.set("yarn.nodemanager.health-checker.script.path", script.display()).start();
+    wait_until("the script has run", || get(&node.creel, "/health").status == 503);
+    assert!(get(&node.creel, "/health").body.contains("the fan has stopped"));
 }

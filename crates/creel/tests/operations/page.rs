@@ -2,13 +2,21 @@
 
 use std::process::Command;
 
-use creel_testkit::{Creel, Run, Scratch, guard, wait_until};
+use creel_testkit::celeborn::Cluster;
+use creel_testkit::peers::{CELEBORN_CLIENT, SPARK};
+use creel_testkit::{
+    Creel, Run, Scratch, guard, http, interop, long, needs_peer, needs_root, spark, wait_until,
+};
 
 use crate::has;
 use crate::support::{Job, ScriptedNode};
 
 /// The document once its scripts have run.
 fn rendered(url: &str) -> String {
+    browse(url, &["--dump-dom"])
+}
+
+fn browse(url: &str, options: &[&str]) -> String {
     let profile = Scratch::new();
     let mut chromium = Command::new("chromium");
     chromium.args([
@@ -21,8 +29,8 @@ fn rendered(url: &str) -> String {
         "--disable-sync",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
         "--virtual-time-budget=2000",
-        "--dump-dom",
     ]);
+    chromium.args(options);
     chromium.args(guard::is_root().then_some("--no-sandbox"));
     chromium.arg(format!("--user-data-dir={}", profile.display())).arg(url).run().success().stdout
 }
@@ -53,6 +61,36 @@ fn the_page_shows_a_live_container_and_keeps_its_output_as_text() {
 }
 
 #[test]
+fn the_page_follows_a_spark_job_and_then_tells_what_it_shuffled() {
+    if !has("chromium") {
+        return;
+    }
+    let (installed, client) = (needs_peer!(SPARK), needs_peer!(CELEBORN_CLIENT));
+    let (up, marks) =
+        (Creel::up().arg("--celeborn-client").arg(&client.jar).start(), Scratch::new());
+    let mut submit = spark::submit(&installed, &up.conf());
+    submit.args(spark::strict(&client)).args(spark::small()).args(["--num-executors", "1"]);
+    let mut job = submit.arg(interop("spark/held.py")).arg(&*marks).start();
+    job.wait_for("the second stage runs", |_| marks.join("holding-0").exists().then_some(()));
+
+    let status = up.status();
+    let web = status["http"].as_str().unwrap();
+    let application = status["nodes"][0]["shuffle"]["applications"][0]["id"].as_str().unwrap();
+    let page = rendered(web);
+    for text in ["spark executor", "running", r#"<polyline class="used""#, application] {
+        assert!(page.contains(text), "{text} is not in {page}");
+    }
+
+    marks.write("release", "");
+    job.finish().success();
+    wait_until("the shuffle has ended", || up.shuffle_status()["shuffles"] == 0);
+    let stored = up.json(&["explain", application])["shuffled"][0]["bytes"].take();
+    assert!(stored.as_u64() >= status["shuffle_pushed_bytes"].as_u64(), "{stored}");
+    let page = rendered(&format!("{web}/applications/{application}"));
+    assert!(page.contains("Remote shuffle stored ") && page.contains(" in 1 shuffle."), "{page}");
+}
+
+#[test]
 fn an_idle_cluster_shows_its_disks_and_its_shuffle_workers() {
     if !has("chromium") {
         return;
@@ -68,18 +106,65 @@ fn an_idle_cluster_shows_its_disks_and_its_shuffle_workers() {
 }
 
 #[test]
+fn a_masters_own_page_shows_its_workers_and_their_disks() {
+    if !has("chromium") {
+        return;
+    }
+    let cluster = Cluster::start(2, &[]);
+    let page = rendered(cluster.master.status()["http"].as_str().unwrap());
+    assert!(page.contains("<b>2</b>workers") && page.contains("Balance"), "{page}");
+}
+
+/// With `CREEL_KEEP=1` the pictures stay, to be looked at.
+#[test]
+fn the_page_is_drawn_light_and_dark_when_empty_and_with_200_containers() {
+    long!();
+    needs_root!();
+    if !has("chromium") {
+        return;
+    }
+    let mut node = ScriptedNode::plan().set("yarn.nodemanager.resource.memory-mb", 1 << 16).start();
+    let (web, pictures) = (node.web(), Scratch::new());
+    let photograph = |name: &str, path: &str| {
+        let [light, dark] = [("light", 1), ("dark", 0)].map(|(theme, scheme)| {
+            let file = pictures.join(format!("{name}-{theme}.png"));
+            let scheme = format!("--blink-settings=preferredColorScheme={scheme}");
+            let shot = format!("--screenshot={}", file.display());
+            browse(&format!("{web}{path}"), &["--window-size=1200,1300", &scheme, &shot]);
+            std::fs::read(file).unwrap()
+        });
+        assert!(light != dark, "the theme does not follow the browser's");
+    };
+    photograph("empty", "/");
+
+    let killed = crate::killed_for_memory(&mut node);
+    let start = |index| {
+        node.launch(Job::shell(&format!("head -c {}m /dev/zero | tail | sleep 1000", index % 20)))
+    };
+    let ids: Vec<_> = (0..200).map(start).collect();
+    ids.iter().for_each(|id| node.wait_until_running(*id));
+    assert_eq!(rendered(&web).matches(r#"<a href="/containers/"#).count(), 201);
+    photograph("full", "/");
+    photograph("killed", &format!("/containers/{killed}"));
+}
+
+#[test]
 fn under_access_lists_the_page_shows_none_of_a_jobs_output() {
     for (guarded, expected) in [(false, true), (true, false)] {
-        let mut node = ScriptedNode::plan().set("yarn.acl.enable", guarded).start();
+        let mut node = ScriptedNode::plan()
+            .set("yarn.acl.enable", guarded)
+            .set("yarn.admin.acl", "ops")
+            .start();
         let id = node.launch(Job::shell("echo $((6 * 7))secret >&2; exit 1"));
         node.finished(id);
-        let reply =
-            creel_testkit::http::get(&format!("{}/api/explanations/{id}", node.web())).unwrap();
+        let reply = http::get(&format!("{}/api/explanations/{id}", node.web())).unwrap();
         assert_eq!(
             (reply.status, reply.body.contains("42secret")),
             (200, expected),
             "{}",
             reply.body
         );
+        let described = http::get(&format!("{}/ws/v1/node/containers/{id}", node.web())).unwrap();
+        assert!(!guarded || !described.body.contains("42secret"), "{}", described.body);
     }
 }

@@ -45,7 +45,7 @@ export function table(rows, columns, ifEmpty) {
 
 // A series is [name, class, value of a point].
 export function chart(points, series, format) {
-  if (points.length < 2) return nothing("Too few readings so far.");
+  if (points.length < 2) return nothing("Too few readings for a chart.");
   const [width, height, left, top, bottom] = [1100, 200, 66, 10, 176];
   const [first, last] = [points[0].at_ms, points.at(-1).at_ms];
   const highest = Math.max(...points.flatMap((point) => series.map((line) => line[2](point))), 0.01);

@@ -23,7 +23,7 @@ function state(container) {
   return flagged(status > 0 || [-101, -102, -103, -104, -109, -1000].includes(status), `exit ${status}`);
 }
 
-const containerTable = (containers) =>
+const containerTable = (containers, ifEmpty) =>
   table(containers, [
     ["Container", (it) => link(`/containers/${it.id}`, it.id)],
     ["User", (it) => it.user],
@@ -34,7 +34,17 @@ const containerTable = (containers) =>
     ["Granted", (it) => bytes(it.memory_mb * MB), "number"],
     ["Peak of grant", (it) => bar(it.peak_memory_bytes, it.memory_mb * MB)],
     ["Cores", (it) => (it.phase === "running" ? `${it.cpu_cores.toFixed(2)} / ${it.vcores}` : "–"), "number"],
-  ], "No container has run here yet.");
+  ], ifEmpty);
+
+// Apart, so that a kill is not buried beneath hundreds that run.
+function containerSections(containers) {
+  const live = containers.filter((it) => it.exit_status === null);
+  const ended = containers.filter((it) => it.exit_status !== null).sort((a, b) => b.finished_ms - a.finished_ms);
+  return [
+    section("Containers", containerTable(live, ended.length > 0 ? "None is running." : "No container has run here yet.")),
+    ended.length > 0 && section("Ended, latest first", containerTable(ended)),
+  ];
+}
 
 function diskTable(nodes) {
   const labelled = (use, disks) => (disks ?? []).map((disk) => ({ use, ...disk }));
@@ -47,14 +57,17 @@ function diskTable(nodes) {
     ["Folder", (it) => it.path, "prose"],
     ["For", (it) => it.use],
     ["Condition", (it) => flagged(it.condition !== "healthy", it.condition)],
-    ["Flush", (it) => milliseconds(it.flush_nanos), "number"],
-    ["Fetch", (it) => milliseconds(it.fetch_nanos), "number"],
+    ...(disks.some((it) => it.use === "shuffle") ? TIMINGS : []),
     ["Free", (it) => bytes(it.free_bytes), "number"],
     ["Filled", (it) => bar(it.total_bytes - it.free_bytes, it.total_bytes)],
   ], "No disks.");
 }
 
 const milliseconds = (nanos) => (nanos > 0 ? `${(nanos / 1e6).toFixed(2)} ms` : "–");
+const TIMINGS = [
+  ["Flush", (it) => milliseconds(it.flush_nanos), "number"],
+  ["Fetch", (it) => milliseconds(it.fetch_nanos), "number"],
+];
 
 const shuffleTable = (nodes) =>
   table(nodes.flatMap((node) => node.shuffle?.applications ?? []), [
@@ -72,8 +85,7 @@ function workerTable(master) {
     ["Disk", (it) => it.mount_point, "prose"],
     ["State", (it) => flagged(it.worker.excluded || !it.healthy, it.worker.excluded ?? (it.healthy ? "in use" : "out of use"))],
     ["Usable", (it) => bytes(it.usable_bytes), "number"],
-    ["Flush", (it) => milliseconds(it.flush_nanos), "number"],
-    ["Fetch", (it) => milliseconds(it.fetch_nanos), "number"],
+    ...TIMINGS,
     ["Slots", (it) => it.active_slots, "number"],
     ["Balance", (it) => bar(it.active_slots * 0.9, busiest)],
   ], "No worker has registered.");
@@ -101,7 +113,7 @@ async function machine() {
       ["granted", "granted", (point) => point.granted_bytes],
       ["really used", "used", (point) => point.used_bytes],
     ], bytes)),
-    runsContainers && section("Containers", containerTable(containers)),
+    ...(runsContainers ? containerSections(containers) : []),
     nodes.length > 0 && section("Disks", diskTable(nodes)),
     servesShuffle && section("Shuffles", shuffleTable(nodes)),
     master && section("Shuffle workers", workerTable(master)),
