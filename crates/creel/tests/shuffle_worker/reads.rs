@@ -1,13 +1,14 @@
 //! Ranges, checksums, and partitions that stay in memory.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::thread;
 
 use creel_testkit::shuffle::{Worker, batch, split_batches};
 use creel_testkit::{Scratch, Signal, wait_until};
-use creel_wire::celeborn::data::ChunkSlice;
 use creel_wire::celeborn::data::fetch::FetchRequest;
+use creel_wire::celeborn::data::{ChunkSlice, Frame, Header};
 
 use crate::{KB, MB, OVERHEAD_BYTES, STORAGE, shuffle_file, stall, text};
 
@@ -139,6 +140,37 @@ fn a_reader_that_takes_nothing_stalls_only_itself() {
     }
     assert!(shuffle.read(0) == [large.clone()]);
     assert!(split_batches(stalled[0].connection.answer().unwrap()) == [large]);
+}
+
+#[test]
+fn chunks_that_are_asked_for_at_once_come_whole_through_a_full_socket() {
+    const CHUNKS: u32 = 48;
+    let worker = Worker::start(&[("celeborn.shuffle.chunk.size", "1")]);
+    let shuffle = worker.shuffle("app", 0);
+    let batches = Vec::from_iter(
+        (0..CHUNKS).map(|number| batch(0, number, [100, 900 * KB, 3 * MB][number as usize % 3])),
+    );
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    batches.iter().for_each(|batch| pusher.store(0, batch));
+    shuffle.commit(0..1);
+
+    let mut reader = shuffle.reader();
+    let stream_id = reader.open(0, None).unwrap().stream_id;
+    // One more than there are, so that a refusal too must find its place between the frames.
+    for chunk_index in (0..=CHUNKS.cast_signed()).rev() {
+        let slice = ChunkSlice { stream_id, chunk_index, offset: 0, length: i32::MAX };
+        reader.connection.send_request(FetchRequest::Chunk(slice).to_bytes()).unwrap();
+    }
+    let mut chunks = BTreeMap::new();
+    for _ in 0..=CHUNKS {
+        let Frame { header, body } = reader.connection.receive().unwrap();
+        if let Header::ChunkSuccess { slice } = header {
+            chunks.insert(slice.chunk_index, body);
+        }
+    }
+    assert!(chunks.values().eq(&batches));
+    let bytes: u64 = batches.iter().map(|batch| batch.len() as u64).sum();
+    wait_until("each is counted once", || worker.figure("/served_bytes") == bytes);
 }
 
 #[test]

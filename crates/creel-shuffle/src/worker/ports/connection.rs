@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::credit_streams::CreditStreams;
 use super::inbox::{Inbox, invalid};
-use super::outbox::{Reply, Responder, send_replies};
+use super::outbox::{Outbox, Reply, Responder};
 use super::{Listening, PortKind, fetch, push, regions};
 use crate::control::Gate;
 use crate::worker::Shared;
@@ -58,6 +58,7 @@ struct Requests<'a> {
     shared: &'a Arc<Shared>,
     kind: PortKind,
     inbox: Inbox,
+    outbox: &'a Arc<Outbox>,
     gate: Option<Gate>,
     access: Access,
     credit_streams: CreditStreams,
@@ -83,10 +84,12 @@ pub(super) async fn serve(
         shared.stall_timeout,
         port.long_messages.clone(),
     );
+    let outbox = Outbox::new(stream.clone(), shared.counters.clone());
     let requests = Requests {
         shared,
         kind,
         inbox,
+        outbox: &outbox,
         access: access_of(gate.as_ref()),
         gate,
         credit_streams: CreditStreams::default(),
@@ -96,10 +99,8 @@ pub(super) async fn serve(
     } else {
         MAX_PUSHES_IN_PROGRESS
     });
-    let (session, ()) = tokio::try_join!(
-        requests.read(replies, stop),
-        send_replies(stream, queued, &shared.counters)
-    )?;
+    let (session, ()) =
+        tokio::try_join!(requests.read(replies, stop), outbox.send_replies(queued))?;
     Ok(session)
 }
 
@@ -120,11 +121,8 @@ impl Requests<'_> {
                 () = &mut stopped => break,
                 more = self.inbox.has_more() => if !more? { return Ok(None) },
             }
-            let responder = Responder(
-                replies.clone().reserve_owned().await.map_err(|_| io::ErrorKind::BrokenPipe)?,
-            );
             // Boxed, so that an idle connection does not carry the state of a request.
-            turn_bytes += Box::pin(self.read_request(responder)).await?;
+            Box::pin(self.read_burst(&replies, stop, &mut turn_bytes)).await?;
             if turn_bytes >= TURN_BYTES {
                 turn_bytes = 0;
                 tokio::task::yield_now().await;
@@ -136,6 +134,23 @@ impl Requests<'_> {
         }
         let application = self.gate.as_ref().and_then(Gate::application).map(str::to_owned);
         Ok(Some(Session { application, unread: self.inbox.into_unread() }))
+    }
+
+    /// Reads requests for as long as the next has begun to arrive, and the turn lasts.
+    async fn read_burst(
+        &mut self,
+        replies: &mpsc::Sender<Box<Reply>>,
+        stop: &CancellationToken,
+        turn_bytes: &mut usize,
+    ) -> io::Result<()> {
+        loop {
+            let place = replies.clone().reserve_owned().await;
+            *turn_bytes +=
+                self.read_request(Responder(place.or(Err(io::ErrorKind::BrokenPipe))?)).await?;
+            if *turn_bytes >= TURN_BYTES || !self.inbox.has_unread() || stop.is_cancelled() {
+                return Ok(());
+            }
+        }
     }
 
     /// Returns the length of the body.
@@ -157,8 +172,11 @@ impl Requests<'_> {
                         self.access = access_of(Some(gate));
                     }
                     _ if self.kind == PortKind::Fetch => fetch::receive(
-                        self.shared,
-                        &self.access,
+                        fetch::Reader {
+                            shared: self.shared.clone(),
+                            access: self.access.clone(),
+                            outbox: Arc::downgrade(self.outbox),
+                        },
                         &mut self.credit_streams,
                         request_id,
                         body.into(),

@@ -1,7 +1,9 @@
 //! Answers readers. Each request runs by itself, so one on a bad disk delays no other.
 
+use std::fs::File;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Waker};
 
 use bytes::Bytes;
 use creel_model::events::worker::WorkerEvent;
@@ -10,11 +12,12 @@ use creel_wire::celeborn::data::fetch::{
 };
 use creel_wire::celeborn::data::flink::PARTITION_LOST;
 use creel_wire::celeborn::data::{ChunkSlice, Header, LocationId, NameError, ShuffleKey};
+use parking_lot::Mutex;
 
 use super::connection::Access;
 use super::credit_streams::CreditStreams;
 use super::inbox::Allowance;
-use super::outbox::{Reply, Responder};
+use super::outbox::{Outbox, Reply, Responder};
 use super::streams::Selection;
 use crate::worker::Shared;
 use crate::worker::store::{Location, Payload, Slot};
@@ -22,21 +25,22 @@ use crate::worker::store::{Location, Payload, Slot};
 /// Keeps the reply to a request for many files in proportion to the request.
 const MAX_EXPLAINED_FAILURES: usize = 100;
 
-struct Reader {
-    shared: Arc<Shared>,
-    access: Access,
+pub struct Reader {
+    pub shared: Arc<Shared>,
+    pub access: Access,
+    /// Weak, since a connection can be handed over only once nothing else holds its socket.
+    pub outbox: Weak<Outbox>,
 }
 
 pub fn receive(
-    shared: &Arc<Shared>,
-    access: &Access,
+    reader: Reader,
     credit_streams: &mut CreditStreams,
     request_id: i64,
     body: Bytes,
     responder: Responder,
     allowance: Allowance,
 ) {
-    let reader = Reader { shared: shared.clone(), access: access.clone() };
+    let Reader { shared, access, .. } = &reader;
     let request = FetchRequest::decode(body);
     match &request {
         Ok(FetchRequest::Open(open)) if is_of_map_partition(shared, open) => {
@@ -46,7 +50,7 @@ pub fn receive(
         Ok(FetchRequest::End { stream_id }) => credit_streams.close(*stream_id),
         _ => {}
     }
-    tokio::spawn(async move {
+    let mut answering = Box::pin(async move {
         let _allowance = allowance;
         match request {
             Ok(FetchRequest::Open(open)) => responder
@@ -54,10 +58,7 @@ pub fn receive(
             Ok(FetchRequest::OpenMany(many)) => {
                 responder.answer(request_id, reader.open_many(many).await)
             }
-            Ok(FetchRequest::Chunk(slice)) => responder.send(match reader.chunk(slice).await {
-                Ok(payload) => Reply::Data(Header::ChunkSuccess { slice }, payload),
-                Err(error) => Reply::Frame(Header::ChunkFailure { slice, error }, Bytes::new()),
-            }),
+            Ok(FetchRequest::Chunk(slice)) => reader.send_chunk(slice, responder).await,
             Ok(FetchRequest::End { stream_id }) => {
                 if reader.stream(stream_id).is_ok() {
                     reader.shared.streams.close(stream_id);
@@ -69,6 +70,10 @@ pub fn receive(
             Err(error) => responder.answer(request_id, Err::<Bytes, _>(error)),
         }
     });
+    // Most requests need no disk, and a task of their own would wake another thread for nothing.
+    if answering.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        tokio::spawn(answering);
+    }
 }
 
 fn is_of_map_partition(shared: &Shared, request: &OpenStream) -> bool {
@@ -116,7 +121,39 @@ impl Reader {
         Ok(opened.to_bytes())
     }
 
-    async fn chunk(&self, slice: ChunkSlice) -> Result<Payload, String> {
+    async fn send_chunk(&self, slice: ChunkSlice, responder: Responder) {
+        let refusal =
+            move |error| Reply::Frame(Header::ChunkFailure { slice, error }, Bytes::new());
+        // Whoever takes it replies: the disk's thread, or this task once it gives up on that.
+        let responder = Arc::new(Mutex::new(Some(responder)));
+        let (unanswered, outbox) = (responder.clone(), self.outbox.clone());
+        let deliver = move |payload: Payload, file: Option<&File>| {
+            let Some(responder) = unanswered.lock().take() else { return };
+            let is_whole = slice.offset == 0
+                && usize::try_from(slice.length).is_ok_and(|length| length >= payload.bytes());
+            let header = Header::ChunkSuccess { slice };
+            let reply = match outbox.upgrade().zip(file) {
+                _ if !is_whole => Some(refusal("creel serves only whole chunks".into())),
+                Some((outbox, file)) => outbox.send_at_once(header, payload, file),
+                None => Some(Reply::Data(header, payload)),
+            };
+            if let Some(reply) = reply {
+                responder.send(reply);
+            }
+        };
+        if let Err(error) = self.read_chunk(slice, deliver).await {
+            match responder.lock().take() {
+                Some(responder) => responder.send(refusal(error)),
+                None => self.outbox.upgrade().iter().for_each(|outbox| outbox.cut()),
+            }
+        }
+    }
+
+    async fn read_chunk(
+        &self,
+        slice: ChunkSlice,
+        deliver: impl FnOnce(Payload, Option<&File>) + Send + 'static,
+    ) -> Result<(), String> {
         let (location, selection) = self.stream(slice.stream_id)?;
         let number = usize::try_from(slice.chunk_index).ok().and_then(|number| match &selection {
             Some(selection) => selection.chunks.get(number).copied(),
@@ -125,12 +162,9 @@ impl Reader {
         let number = number.ok_or_else(|| {
             format!("stream {} has no chunk {}", slice.stream_id, slice.chunk_index)
         })?;
-        let payload =
-            location.read_chunk(number, selection.map(|selection| selection.maps.clone())).await;
-        let payload = payload.map_err(|error| failed(&self.shared, &location, &error))?;
-        let is_whole = slice.offset == 0
-            && usize::try_from(slice.length).is_ok_and(|length| length >= payload.bytes());
-        if is_whole { Ok(payload) } else { Err("creel serves only whole chunks".into()) }
+        let maps = selection.map(|selection| selection.maps.clone());
+        let delivered = location.read_chunk(number, maps, deliver).await;
+        delivered.map_err(|error| failed(&self.shared, &location, &error))
     }
 
     fn stream(&self, id: i64) -> Result<(Arc<Location>, Option<Arc<Selection>>), String> {

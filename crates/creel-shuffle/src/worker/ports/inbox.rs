@@ -37,21 +37,27 @@ impl Inbox {
         self.ahead
     }
 
+    pub fn has_unread(&self) -> bool {
+        !self.ahead.is_empty()
+    }
+
     /// Waits without a deadline for a frame to begin. Returns false at the end. Safe to cancel.
     pub async fn has_more(&mut self) -> io::Result<bool> {
-        Ok(!self.ahead.is_empty() || self.receive(&mut []).await?.is_some())
+        Ok(self.has_unread() || self.receive(&mut []).await?.is_some())
     }
 
     /// The next `bytes`, which stay unread. They must be few.
     pub async fn peek(&mut self, bytes: usize) -> io::Result<&[u8]> {
-        let limit = self.stall_timeout;
-        let fill = async {
-            while self.ahead.len() < bytes {
-                self.receive(&mut []).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
-            }
-            Ok(())
-        };
-        unless_stalled(limit, fill).await?;
+        if self.ahead.len() < bytes {
+            let limit = self.stall_timeout;
+            let fill = async {
+                while self.ahead.len() < bytes {
+                    self.receive(&mut []).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+                }
+                Ok(())
+            };
+            unless_stalled(limit, fill).await?;
+        }
         Ok(&self.ahead[..bytes])
     }
 
@@ -79,6 +85,9 @@ impl Inbox {
         let mut filled = self.ahead.len().min(out.len());
         out[..filled].copy_from_slice(&self.ahead[..filled]);
         self.ahead.drain(..filled);
+        if filled == out.len() {
+            return Ok(());
+        }
         let limit = self.stall_timeout;
         let fill = async {
             while filled < out.len() {

@@ -9,6 +9,7 @@ mod push;
 mod regions;
 mod streams;
 mod tally;
+mod transfer;
 
 use std::io;
 use std::net::SocketAddr;

@@ -3,28 +3,29 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use creel_wire::celeborn::data::Header;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 
 use super::inbox::unless_stalled;
+use super::transfer::{Progress, Transfer};
 use crate::worker::counters::Counters;
-use crate::worker::store::{Disk, MAX_SLICES, Payload, length};
+use crate::worker::store::{MAX_SLICES, Payload, length};
 
 /// What waits for a peer that takes nothing holds memory. That must be free again well before
 /// the pushes behind it time out, which by default is after 120 s.
-const SEND_TIMEOUT: Duration = Duration::from_secs(60);
+pub const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Reply {
     Frame(Header, Bytes),
     Data(Header, Payload),
+    /// A disk thread has sent a part of it, and left the rest in the outbox.
+    Begun,
 }
 
 /// A place in a connection's queue of replies. Each request takes one before it is read, which
@@ -47,34 +48,95 @@ impl Responder {
     }
 }
 
-/// Returns once no responder is left and all is sent. Replies that are ready together share one write.
-pub async fn send_replies(
-    stream: &Arc<TcpStream>,
-    mut replies: mpsc::Receiver<Box<Reply>>,
-    counters: &Counters,
-) -> io::Result<()> {
-    while let Some(first) = replies.recv().await {
-        let mut out = Vec::new();
-        let mut next = Some(first);
-        while let Some(reply) = next {
-            match *reply {
-                Reply::Frame(header, body) => {
-                    header.encode(body.len(), &mut out);
-                    out.extend_from_slice(&body);
-                }
-                Reply::Data(header, payload) => {
-                    let bytes = payload.bytes();
-                    header.encode(bytes, &mut out);
-                    send_chunk(stream, std::mem::take(&mut out).into(), payload).await?;
-                    counters.served_bytes.add(bytes);
-                    counters.served_chunks.add(1);
-                }
-            }
-            next = if out.len() < usize::from(u16::MAX) { replies.try_recv().ok() } else { None };
-        }
-        send_all(stream, vec![out.into()]).await?;
+pub struct Outbox {
+    stream: Arc<TcpStream>,
+    counters: Counters,
+    /// Whoever holds this lock may write, and must first finish the frame that it holds.
+    unfinished: Mutex<Option<Transfer>>,
+}
+
+impl Outbox {
+    pub fn new(stream: Arc<TcpStream>, counters: Counters) -> Arc<Self> {
+        Arc::new(Self { stream, counters, unfinished: Mutex::default() })
     }
-    Ok(())
+
+    /// Returns once no responder is left and all is sent. Replies that are ready together share one write.
+    pub async fn send_replies(&self, mut replies: mpsc::Receiver<Box<Reply>>) -> io::Result<()> {
+        while let Some(first) = replies.recv().await {
+            let mut writing = self.unfinished.lock().await;
+            if let Some(transfer) = writing.take() {
+                self.finish(transfer).await?;
+            }
+            let (mut out, mut next) = (Vec::new(), Some(first));
+            while let Some(reply) = next {
+                match *reply {
+                    Reply::Frame(header, body) => {
+                        header.encode(body.len(), &mut out);
+                        out.extend_from_slice(&body);
+                    }
+                    Reply::Data(header, payload) => {
+                        header.encode(payload.bytes(), &mut out);
+                        self.send_data(std::mem::take(&mut out).into(), payload).await?;
+                    }
+                    Reply::Begun => {}
+                }
+                next =
+                    if out.len() < usize::from(u16::MAX) { replies.try_recv().ok() } else { None };
+            }
+            send_all(&self.stream, vec![out.into()]).await?;
+        }
+        Ok(())
+    }
+
+    /// Blocks. Lets the disk thread that has just checked a chunk send it too, if the connection is
+    /// free. Passing it to the connection and back would cost as much as sending a megabyte.
+    /// Returns what is left to reply.
+    pub fn send_at_once(&self, header: Header, payload: Payload, file: &File) -> Option<Reply> {
+        let writing = self.unfinished.try_lock().ok().filter(|unfinished| unfinished.is_none());
+        match (writing, payload) {
+            (Some(mut writing), Payload::File { disk, path, runs }) => {
+                let mut head = Vec::new();
+                header.encode(runs.iter().map(length).sum(), &mut head);
+                let mut transfer = Transfer::new(head.into(), disk, path, runs);
+                // The connection meets an error again when it tries to finish.
+                if let Ok(Ok(Progress::Done)) = transfer.advance(&self.stream, file) {
+                    self.count(transfer.body_bytes);
+                    return None;
+                }
+                *writing = Some(transfer);
+                Some(Reply::Begun)
+            }
+            (_, payload) => Some(Reply::Data(header, payload)),
+        }
+    }
+
+    /// The only way to tell a reader that a frame will never end.
+    pub fn cut(&self) {
+        let _ = rustix::net::shutdown(&*self.stream, rustix::net::Shutdown::Both);
+    }
+
+    async fn send_data(&self, head: Bytes, payload: Payload) -> io::Result<()> {
+        let bytes = payload.bytes();
+        match payload {
+            Payload::Memory(mut pieces) => {
+                pieces.insert(0, head);
+                send_all(&self.stream, pieces).await.map(|()| self.count(bytes))
+            }
+            Payload::File { disk, path, runs } => {
+                self.finish(Transfer::new(head, disk, path, runs)).await
+            }
+        }
+    }
+
+    async fn finish(&self, transfer: Transfer) -> io::Result<()> {
+        let bytes = transfer.body_bytes;
+        transfer.finish(&self.stream).await.map(|()| self.count(bytes))
+    }
+
+    fn count(&self, bytes: usize) {
+        self.counters.served_bytes.add(bytes);
+        self.counters.served_chunks.add(1);
+    }
 }
 
 /// Each piece is dropped as soon as it is sent.
@@ -93,55 +155,6 @@ pub async fn send_all(stream: &TcpStream, pieces: Vec<Bytes>) -> io::Result<()> 
         if let Some(partial) = pieces.front_mut() {
             partial.advance(sent);
         }
-    }
-    Ok(())
-}
-
-async fn send_chunk(stream: &Arc<TcpStream>, head: Bytes, payload: Payload) -> io::Result<()> {
-    match payload {
-        Payload::Memory(mut pieces) => {
-            pieces.insert(0, head);
-            send_all(stream, pieces).await
-        }
-        Payload::File { disk, path, runs } => {
-            rustix::net::sockopt::set_tcp_cork(stream, true)?;
-            send_all(stream, vec![head]).await?;
-            send_file(stream, &disk, path, runs).await?;
-            Ok(rustix::net::sockopt::set_tcp_cork(stream, false)?)
-        }
-    }
-}
-
-/// `sendfile` can block on the disk, so it runs on the disk's threads; they never wait for the socket.
-async fn send_file(
-    stream: &Arc<TcpStream>,
-    disk: &Arc<Disk>,
-    path: PathBuf,
-    mut runs: VecDeque<Range<u64>>,
-) -> io::Result<()> {
-    while !runs.is_empty() {
-        unless_stalled(SEND_TIMEOUT, stream.writable()).await?;
-        let (stream, measured, path) = (stream.clone(), disk.clone(), path.clone());
-        let send = move || {
-            let (started, mut total) = (Instant::now(), 0);
-            let file = File::open(path)?;
-            while let Some(run) = runs.front_mut() {
-                let count = length(run);
-                match stream.try_io(Interest::WRITABLE, || {
-                    Ok(rustix::fs::sendfile(&*stream, &file, Some(&mut run.start), count)?)
-                }) {
-                    Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                    Ok(sent) => total += sent as u64,
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                    // The reader's doing, which must not put the disk under suspicion.
-                    Err(error) => return Ok(Err(error)),
-                }
-                runs.pop_front_if(|run| run.is_empty());
-            }
-            measured.record_read(started, total);
-            Ok(Ok(runs))
-        };
-        runs = disk.run(&disk.reads, send).await??;
     }
     Ok(())
 }

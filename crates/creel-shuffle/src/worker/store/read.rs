@@ -72,11 +72,18 @@ impl Location {
         self.disk().run(&self.disk().reads, search).await
     }
 
-    pub async fn read_chunk(&self, number: usize, maps: Option<Range<u32>>) -> io::Result<Payload> {
+    /// For a chunk in a file, `deliver` runs on the disk's thread and gets the open file too.
+    pub async fn read_chunk(
+        &self,
+        number: usize,
+        maps: Option<Range<u32>>,
+        deliver: impl FnOnce(Payload, Option<&File>) + Send + 'static,
+    ) -> io::Result<()> {
         let (chunk, pieces) = self.source(number)?;
         if let Some(pieces) = pieces {
             let runs = runs(&select_in_memory(&chunk, &pieces, maps.as_ref())?);
-            return Ok(Payload::Memory(slice(&pieces, runs)));
+            deliver(Payload::Memory(slice(&pieces, runs)), None);
+            return Ok(());
         }
         let (disk, path) = (self.disk().clone(), self.path_of(&chunk));
         let prepare = move || {
@@ -84,10 +91,11 @@ impl Location {
             let file = File::open(&path)?;
             let batches = select_in_file(&chunk, &file, maps.as_ref())?;
             if disk.settings.verify_reads {
-                verify(file, &batches, || disk.reads.note_progress())?;
+                verify(&file, &batches, || disk.reads.note_progress())?;
             }
             disk.record_read(started, 0);
-            Ok(Payload::File { disk, path, runs: runs(&batches) })
+            deliver(Payload::File { disk, path, runs: runs(&batches) }, Some(&file));
+            Ok(())
         };
         self.disk().run(&self.disk().reads, prepare).await
     }
@@ -124,7 +132,7 @@ impl Location {
             let file = File::open(&path)?;
             let (labels, batches) = pick(index_in_file(&chunk, &file)?)?;
             if disk.settings.verify_reads {
-                verify(file, &batches, || disk.reads.note_progress())?;
+                verify(&file, &batches, || disk.reads.note_progress())?;
             }
             let each = batches.into_iter().map(|(place, _)| Payload::File {
                 disk: disk.clone(),
@@ -185,7 +193,7 @@ fn slice(pieces: &VecDeque<Bytes>, runs: impl IntoIterator<Item = Range<u64>>) -
     pieces.iter().filter(is_wanted).cloned().collect()
 }
 
-fn verify(file: File, batches: &Batches, note_progress: impl Fn()) -> io::Result<()> {
+fn verify(file: &File, batches: &Batches, note_progress: impl Fn()) -> io::Result<()> {
     let longest_run = runs(batches).iter().map(|run| run.end - run.start).max().unwrap_or(0);
     let mut reader =
         BufReader::with_capacity(length(&(0..longest_run.clamp(4096, CHECK_BUFFER_BYTES))), file);
