@@ -145,6 +145,10 @@ impl State {
         Lease { account: account.clone(), bytes }
     }
 
+    fn grant_at_once(&mut self, account: &Account, bytes: usize) -> Option<Lease> {
+        (self.queues.is_empty() && self.admits(account, bytes)).then(|| self.grant(account, bytes))
+    }
+
     /// The queue to serve next. Within each class the account that holds least goes first, and
     /// the others wait behind it, or small reservations could starve a large one.
     fn next_queue(&self) -> Option<usize> {
@@ -201,8 +205,8 @@ impl Account {
         let ledger = &self.0.ledger;
         let mut granted = {
             let mut state = ledger.0.state.lock();
-            if state.queues.is_empty() && state.admits(self, bytes) {
-                return state.grant(self, bytes);
+            if let Some(lease) = state.grant_at_once(self, bytes) {
+                return lease;
             }
             let (waiter, granted) = oneshot::channel();
             match state.queues.iter_mut().find(|queue| Arc::ptr_eq(&queue.account.0, &self.0)) {
@@ -261,6 +265,14 @@ impl Lease {
         state.trim_pool();
         drop(state);
         Buffer::new(recycled.unwrap_or_else(|| vec![0; lease.bytes].into()), length, lease)
+    }
+
+    /// A buffer beyond this lease, if its account can have one without waiting or making others wait.
+    pub fn spare_buffer(&self, length: usize) -> Option<Buffer> {
+        let mut state = self.account.0.ledger.0.state.lock();
+        let mut lease = state.grant_at_once(&self.account, Buffer::cost(length))?;
+        drop(state);
+        Some(lease.buffer(length))
     }
 
     fn release(&mut self, recycled: Option<Box<[u8]>>) {

@@ -45,6 +45,19 @@ fn a_newcomer_finds_room_beside_a_greedy_account_and_ends_with_an_equal_part() {
 }
 
 #[test]
+fn a_spare_buffer_is_paid_for_and_refused_while_anyone_waits() {
+    let ledger = Ledger::new(64 * MB);
+    let (greedy, small) = (ledger.account(), ledger.account());
+    let lease = try_reserve(&small, 1).unwrap();
+    let spare = lease.spare_buffer(4096);
+    assert_eq!(small.held_bytes(), 4097);
+
+    drop(spare);
+    let (_leases, _waiter) = (take_all(&greedy), waiting(&greedy, MB));
+    assert!(lease.spare_buffer(4096).is_none());
+}
+
+#[test]
 fn the_reserve_is_left_however_many_accounts_want_more() {
     let ledger = Ledger::new(64 * MB);
     let _leases: Vec<_> = (0..100).flat_map(|_| take_all(&ledger.account())).collect();

@@ -28,10 +28,9 @@ impl SplitPolicy {
     }
 
     /// Partitions fill at the same pace, so with one threshold every map task would ask the driver
-    /// about all of them at once. Multiples of the golden ratio spread any run of numbers evenly.
+    /// about all of them at once.
     fn threshold(&self, options: &ShuffleOptions, slot: Slot) -> f64 {
-        let position = (f64::from(slot.id().partition) * std::f64::consts::GOLDEN_RATIO).fract();
-        options.split_threshold_bytes as f64 * (1.0 - self.spread * position)
+        options.split_threshold_bytes as f64 * (1.0 - self.spread * slot.stagger())
     }
 }
 

@@ -314,3 +314,15 @@ fn small_flushes_share_the_pack_until_their_location_has_earned_a_file() {
     shuffle.commit(0..1);
     assert_eq!(shuffle.read(0), batches);
 }
+
+#[test]
+fn partitions_that_fill_alike_are_not_written_all_at_once() {
+    let storage = Scratch::new();
+    let worker = Worker::start(&[(STORAGE, text(&storage))]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.reserve(0..20).pusher();
+    (0..20).for_each(|partition| pusher.store(partition, &batch(0, 0, 640 * KB)));
+    let has_file = |partition: &u32| shuffle_file(&storage, &format!("{partition}-0-0")).exists();
+    wait_until("half of them are written", || (0..20).filter(has_file).count() == 10);
+    assert!(!has_file(&0));
+}

@@ -17,7 +17,7 @@ use super::outbox::Responder;
 use super::tally::{Failure, Tally};
 use crate::worker::Shared;
 use crate::worker::replica::{Forwarded, Peer};
-use crate::worker::store::{LargeBatch, Location, Shuffle, Slot, is_broadcast};
+use crate::worker::store::{Batch, LargeBatch, Location, Shuffle, Slot, is_broadcast};
 
 /// The most of a frame that is read at once. A larger batch is streamed.
 const PIECE_BYTES: usize = 1 << 20;
@@ -32,6 +32,7 @@ struct Receipt<'a> {
     shuffle: &'a Shuffle,
     account: &'a Account,
     tally: Tally,
+    stored_bytes: usize,
     /// What went to replicas, with the indexes of those batches.
     forwarded: Vec<(Vec<usize>, Forwarded)>,
 }
@@ -71,6 +72,7 @@ pub async fn receive(
         shuffle: &shuffle,
         account,
         tally: Tally::default(),
+        stored_bytes: 0,
         forwarded: Vec::new(),
     };
     let (mut tally, forwarded) = receipt.read().await?;
@@ -118,6 +120,10 @@ impl Receipt<'_> {
                 }
                 _ => self.store(piece, locations).await?,
             }
+            // Not for each batch, since all threads write to these counters.
+            let stored_bytes = std::mem::take(&mut self.stored_bytes);
+            self.shuffle.traffic.record(stored_bytes);
+            self.shared.counters.count_stored(self.push.mode, stored_bytes);
         }
         if self.tally.has_refusals() && self.shuffle.identity.options.map_partitions {
             // `FlinkShuffleClientImpl` takes any reply but a failure to mean that the batch is stored.
@@ -172,15 +178,22 @@ impl Receipt<'_> {
         let mut buffer = lease.buffer(bytes);
         self.inbox.read_exact(&mut buffer).await?;
 
-        let mut body = buffer.freeze();
+        let (body, mut end) = (buffer.freeze(), 0);
         let mut replicated: Vec<(Arc<Peer>, usize, Bytes)> = Vec::new();
         for ((index, target), location) in piece.zip(targets).zip(locations) {
-            let batch = body.split_to(target.bytes);
-            let map = map_of(&batch, *target, self.shuffle)?;
+            let place = end..end + target.bytes;
+            end = place.end;
+            let batch = &body[place.clone()];
+            let map = map_of(batch, *target, self.shuffle)?;
             let Some(location) = location else { continue };
-            let kept = if keeps_buffer { batch.clone() } else { lease.copy(&batch) };
+            let kept = if keeps_buffer {
+                Batch::Owned(body.clone())
+            } else {
+                Batch::Borrowed(batch, &mut lease)
+            };
             if self.count(index, self.shared.store.append(&location, map, kept).is_ok()) {
-                replicated.extend(location.peer.clone().map(|peer| (peer, index, batch)));
+                replicated
+                    .extend(location.peer.clone().map(|peer| (peer, index, body.slice(place))));
             }
         }
         for group in replicated.chunk_by(|(one, ..), (other, ..)| Arc::ptr_eq(one, other)) {
@@ -219,9 +232,7 @@ impl Receipt<'_> {
 
     fn count(&mut self, index: usize, stored: bool) -> bool {
         if stored {
-            let bytes = self.push.targets[index].bytes;
-            self.shuffle.traffic.record(bytes);
-            self.shared.counters.count_stored(self.push.mode, bytes);
+            self.stored_bytes += self.push.targets[index].bytes;
         } else {
             self.tally.split(index, Split::Hard);
         }

@@ -5,33 +5,48 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
+use creel_machine::ledger::Lease;
 
 use super::disk::Disk;
+use super::pages::Pages;
 
 /// It counts against the disk's room for as long as it exists.
 pub struct Backlog {
-    /// Each is one batch or one index.
-    pub pieces: VecDeque<Bytes>,
+    /// Each is one batch or one index, unless batches were gathered.
+    pieces: VecDeque<Bytes>,
+    /// What comes after the pieces.
+    pages: Pages,
     pub bytes: u64,
     disk: Arc<Disk>,
 }
 
 impl Backlog {
     pub fn new(disk: Arc<Disk>) -> Self {
-        Self { pieces: VecDeque::new(), bytes: 0, disk }
+        Self { pieces: VecDeque::new(), pages: Pages::default(), bytes: 0, disk }
     }
 
     pub fn push(&mut self, piece: Bytes) {
-        self.disk.unwritten_bytes.fetch_add(piece.len() as u64, Relaxed);
-        self.bytes += piece.len() as u64;
-        self.pieces.push_back(piece);
+        self.count(piece.len());
+        self.pieces().push_back(piece);
+    }
+
+    /// Adds a copy of a small batch. `lease` must cover [`Lease::copy`] of it.
+    pub fn gather(&mut self, batch: &[u8], lease: &mut Lease) {
+        self.count(batch.len());
+        self.pages.append(batch, lease, &mut self.pieces);
+    }
+
+    /// All of it, in order.
+    pub fn pieces(&mut self) -> &mut VecDeque<Bytes> {
+        self.pieces.extend(self.pages.finish());
+        &mut self.pieces
     }
 
     /// Takes whole pieces until it has `wanted_bytes` or all, and gives their length too.
     pub fn take_front(&mut self, wanted_bytes: u64) -> (VecDeque<Bytes>, u64) {
-        let (mut taken, mut bytes) = (VecDeque::new(), 0);
+        let (pieces, mut taken, mut bytes) = (self.pieces(), VecDeque::new(), 0);
         while bytes < wanted_bytes
-            && let Some(piece) = self.pieces.pop_front()
+            && let Some(piece) = pieces.pop_front()
         {
             bytes += piece.len() as u64;
             taken.push_back(piece);
@@ -39,6 +54,11 @@ impl Backlog {
         self.disk.unwritten_bytes.fetch_sub(bytes, Relaxed);
         self.bytes -= bytes;
         (taken, bytes)
+    }
+
+    fn count(&mut self, bytes: usize) {
+        self.disk.unwritten_bytes.fetch_add(bytes as u64, Relaxed);
+        self.bytes += bytes as u64;
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-
+use creel_machine::ledger::Lease;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
@@ -26,6 +26,9 @@ use crate::worker::replica::Peer;
 /// delete than such a flush, but each piece in the pack costs its reader a seek.
 const SMALL_FLUSH_BYTES: u64 = 32 << 10;
 const MAX_PACKED_FLUSHES: usize = 4;
+/// Partitions fill at the same pace, so all would be written in the same moment, again and again.
+/// Each one's first flush therefore comes early by its own part of this.
+const FIRST_FLUSH_SPREAD: f64 = 0.75;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -50,7 +53,7 @@ pub struct Location {
 struct State {
     phase: Phase,
     layout: Layout,
-    backlog: Option<Box<Backlog>>,
+    backlog: Option<Backlog>,
     /// A job that will write the backlog is queued or running.
     write_pending: bool,
     /// The flusher knows that there is a backlog.
@@ -66,12 +69,16 @@ struct State {
 impl State {
     fn push(&mut self, piece: impl Into<Option<Bytes>>, disk: &Arc<Disk>) {
         let Some(piece) = piece.into() else { return };
-        self.backlog.get_or_insert_with(|| Box::new(Backlog::new(disk.clone()))).push(piece);
+        self.backlog(disk).push(piece);
+    }
+
+    fn backlog(&mut self, disk: &Arc<Disk>) -> &mut Backlog {
+        self.backlog.get_or_insert_with(|| Backlog::new(disk.clone()))
     }
 
     fn take_next_write(&mut self) -> Option<(VecDeque<Bytes>, u64)> {
         let next = self.backlog.as_mut()?.take_front(WRITE_BYTES as u64);
-        self.backlog.take_if(|backlog| backlog.pieces.is_empty());
+        self.backlog.take_if(|backlog| backlog.bytes == 0);
         Some(next)
     }
 
@@ -87,6 +94,22 @@ impl State {
     fn enter(&mut self, phase: Phase, disk: &Disk) {
         if std::mem::replace(&mut self.phase, phase) == Phase::Open {
             disk.open_locations.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+pub enum Batch<'a> {
+    /// It holds a lease, and is kept as it is.
+    Owned(Bytes),
+    /// It is copied, and the lease covers [`Lease::copy`] of it.
+    Borrowed(&'a [u8], &'a mut Lease),
+}
+
+impl Batch<'_> {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Owned(bytes) => bytes,
+            Self::Borrowed(bytes, _) => bytes,
         }
     }
 }
@@ -211,11 +234,19 @@ impl Location {
     }
 
     /// Stores a batch. Returns whether the flusher has yet to be told of the backlog.
-    pub(super) fn append(self: &Arc<Self>, entry: Entry, batch: Bytes) -> Result<bool, Closed> {
+    pub(super) fn append(self: &Arc<Self>, entry: Entry, batch: Batch<'_>) -> Result<bool, Closed> {
         let mut state = self.admit(entry)?;
         let index = state.layout.add(entry, self.disk().settings.chunk_bytes);
         state.push(index, self.disk());
-        state.push(batch, self.disk());
+        let backlog = state.backlog(self.disk());
+        match batch {
+            Batch::Owned(batch) => backlog.push(batch),
+            // A read from memory needs a piece for each batch.
+            Batch::Borrowed(batch, lease) if self.may_stay_in_memory => {
+                backlog.push(lease.copy(batch))
+            }
+            Batch::Borrowed(batch, lease) => backlog.gather(batch, lease),
+        }
         self.folder.take_room(entry.bytes.into());
         let is_news = !std::mem::replace(&mut state.watched, true);
         let due = self.is_due(&state);
@@ -252,9 +283,12 @@ impl Location {
     }
 
     fn is_due(&self, state: &State) -> bool {
+        let early =
+            if state.flushed_bytes() == 0 { FIRST_FLUSH_SPREAD * self.slot.stagger() } else { 0.0 };
         !state.write_pending
             && state.backlog.is_some()
-            && state.backlog_bytes() >= self.disk().settings.flush_bytes
+            && state.backlog_bytes() as f64
+                >= self.disk().settings.flush_bytes as f64 * (1.0 - early)
             && !self.fits_in_memory(state)
     }
 
@@ -320,7 +354,7 @@ impl Location {
             return self.disk().write(
                 &self.folder.open_pack()?,
                 offset,
-                std::mem::take(&mut backlog.pieces),
+                std::mem::take(backlog.pieces()),
             );
         }
         let (mut offset, end) = (state.flushed_bytes(), state.layout.own_bytes());
@@ -382,7 +416,7 @@ impl Location {
     /// Blocks. Writes all the rest of a location that takes no more batches.
     pub(super) fn settle(&self, pack: &File) {
         self.write(|| {
-            let state = self.state.lock();
+            let mut state = self.state.lock();
             if state.phase == Phase::Failed {
                 return Ok(());
             }
@@ -397,8 +431,9 @@ impl Location {
                 };
             }
             // The backlog stays until the pack has it, since it may have readers.
-            let Some(backlog) = &state.backlog else { return Ok(()) };
-            let (offset, pieces) = (self.folder.extend_pack(backlog.bytes), backlog.pieces.clone());
+            let Some(backlog) = &mut state.backlog else { return Ok(()) };
+            let (offset, pieces) =
+                (self.folder.extend_pack(backlog.bytes), backlog.pieces().clone());
             drop(state);
             self.disk().write(pack, offset, pieces)?;
             let mut state = self.state.lock();
@@ -435,11 +470,11 @@ impl Location {
         &self,
         read: impl FnOnce(&[Chunk], Option<&VecDeque<Bytes>>) -> T,
     ) -> io::Result<T> {
-        let state = self.state.lock();
+        let state = &mut *self.state.lock();
         match state.phase {
             Phase::Committed => Ok(read(
                 state.layout.chunks(),
-                state.backlog.as_ref().map(|backlog| &backlog.pieces),
+                state.backlog.as_mut().map(|backlog| &*backlog.pieces()),
             )),
             Phase::Failed => Err(io::Error::other("it was lost")),
             Phase::Open | Phase::Sealed => Err(io::Error::other("it is not committed")),

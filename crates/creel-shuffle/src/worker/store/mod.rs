@@ -9,6 +9,7 @@ mod journal;
 mod large_batch;
 mod layout;
 mod location;
+mod pages;
 mod read;
 mod recovery;
 mod reserve;
@@ -20,7 +21,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use creel_machine::disk_health::{Folders, Policy};
 use creel_machine::ledger::{Account, Ledger};
 use creel_model::events::worker::WorkerEvent;
@@ -33,7 +33,7 @@ pub use commit::Outcome;
 pub use disk::{Disk, DiskStatus, MAX_SLICES};
 pub use large_batch::LargeBatch;
 pub use layout::is_broadcast;
-pub use location::{Closed, Location};
+pub use location::{Batch, Closed, Location};
 pub use read::{Payload, length};
 pub use reserve::ReserveError;
 pub use shuffle::{Shuffle, ShuffleOptions, Slot};
@@ -187,12 +187,16 @@ impl Store {
         }
     }
 
-    /// `batch` must hold a lease.
-    pub fn append(&self, location: &Arc<Location>, map: u32, batch: Bytes) -> Result<(), Closed> {
+    pub fn append(
+        &self,
+        location: &Arc<Location>,
+        map: u32,
+        batch: Batch<'_>,
+    ) -> Result<(), Closed> {
         let entry = Entry {
             map: location.label(map),
-            bytes: batch.len().try_into().map_err(|_| Closed)?,
-            checksum: crc32fast::hash(&batch),
+            bytes: batch.bytes().len().try_into().map_err(|_| Closed)?,
+            checksum: crc32fast::hash(batch.bytes()),
         };
         if location.append(entry, batch)? {
             self.flusher.watch(location);

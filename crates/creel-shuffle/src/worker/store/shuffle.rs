@@ -31,6 +31,11 @@ impl Slot {
         LocationId { partition: self.0, epoch: self.1 }
     }
 
+    /// From 0 to 1. Multiples of the golden ratio spread any run of partitions evenly.
+    pub fn stagger(self) -> f64 {
+        (f64::from(self.0) * std::f64::consts::GOLDEN_RATIO).fract()
+    }
+
     pub fn mode(self) -> Mode {
         if self.2 { Mode::Replica } else { Mode::Primary }
     }
