@@ -7,6 +7,7 @@ pub mod budget;
 pub mod celeborn;
 pub mod creel;
 pub mod guard;
+pub mod guest;
 pub mod hadoop;
 pub mod http;
 pub mod java;

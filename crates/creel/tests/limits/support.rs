@@ -20,9 +20,7 @@ pub const MB: u64 = 1 << 20;
 pub const IDLE: &str = "sleep 120";
 
 /// Emulation is slow, so the bulkiest workloads are scaled down there.
-pub fn in_guest() -> bool {
-    std::env::var_os("CREEL_GUEST").is_some()
-}
+pub use creel_testkit::guest::is_inside as in_guest;
 
 /// Touches this much memory as fast as it can, and holds it.
 pub fn hold(megabytes: u64) -> String {
