@@ -35,8 +35,9 @@ pub fn command(arguments: &[&str]) -> Command {
 
 /// Runs a build, and returns the programs that it made or found fresh.
 pub fn build(arguments: &[&str]) -> Result<Vec<Program>> {
-    let mut cargo = command(arguments);
-    cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+    let (subcommand, options) = arguments.split_at(1);
+    let mut cargo = command(subcommand);
+    cargo.arg("--message-format=json-render-diagnostics").args(options).stderr(Stdio::inherit());
     let output = cargo.output().context("cannot run cargo")?;
     ensure!(output.status.success(), "the build failed");
     let messages = output.stdout.split(|&byte| byte == b'\n');

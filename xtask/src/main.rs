@@ -1,8 +1,9 @@
-//! The project's demo, tests and benchmarks.
+//! The project's demo, tests, benchmarks and packages.
 
 mod bench;
 mod cargo;
 mod demo;
+mod package;
 mod test;
 
 use std::process::ExitCode;
@@ -18,6 +19,8 @@ enum Task {
     Test(test::Args),
     /// Measure creel beside its Java peers and the kernel's floor
     Bench(bench::Args),
+    /// Build a release for glibc 2.17, and its Debian and RPM packages
+    Package(package::Args),
 }
 
 fn main() -> ExitCode {
@@ -25,6 +28,7 @@ fn main() -> ExitCode {
         Task::Demo => demo::run(),
         Task::Test(args) => test::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Package(args) => package::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -7,10 +7,12 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use clap::Parser;
 use creel_testkit::peers::{MYPY, RUFF, SPARK, tools};
 use creel_testkit::workspace;
 
 use crate::cargo::{self, Program};
+use crate::package;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,6 +37,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if let Some(programs) = &programs {
         steps.take("demo", || crate::demo::run_with(cargo::binary(programs, "creel")?));
+    }
+    if args.long {
+        steps.take("package", || package::run(&package::Args::parse_from(["package"])));
     }
     steps.conclude()
 }

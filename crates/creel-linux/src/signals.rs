@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::process::Pid;
 pub use rustix::process::Signal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +15,7 @@ pub struct Received {
     pub signal: Signal,
     /// The kernel raised it, as for a terminal's Ctrl-C, which goes to a whole process group.
     pub from_kernel: bool,
+    pub sender: Option<Pid>,
 }
 
 #[derive(Debug)]
@@ -49,10 +51,10 @@ impl SignalQueue {
             Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
             Err(errno) => return Err(errno.into()),
         }
-        // The record begins with three 32-bit words: the signal, an errno and the origin.
+        // The record begins with four 32-bit words: the signal, an errno, the origin and the sender.
         let word = |index: usize| i32::from_ne_bytes(record.as_chunks().0[index]);
-        let from_kernel = word(2) == libc::SI_KERNEL;
-        Ok(Signal::from_named_raw(word(0)).map(|signal| Received { signal, from_kernel }))
+        let (from_kernel, sender) = (word(2) == libc::SI_KERNEL, Pid::from_raw(word(3)));
+        Ok(Signal::from_named_raw(word(0)).map(|signal| Received { signal, from_kernel, sender }))
     }
 }
 

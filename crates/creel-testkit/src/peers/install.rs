@@ -13,6 +13,9 @@ const COPY_GOAL: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:
 pub(super) fn with_pip(peer: &Peer, into: &Path) -> Result<()> {
     let mut pip = tools::pip()?;
     pip.args(["install", "--quiet", "--no-compile", "--target"]).arg(into);
+    if let Source::PipWith(pinned) = peer.source {
+        pip.args(pinned);
+    }
     download(peer, pip.arg(format!("{}=={}", peer.name, peer.version)))
 }
 

@@ -32,6 +32,12 @@ pub const RESOURCE_MANAGER_3_5: Peer = resource_manager("3.5.0");
 pub const TPCHGEN: Peer = Peer { name: "tpchgen-cli", version: "4.0.0", source: Source::Pip };
 pub const RUFF: Peer = Peer { name: "ruff", version: "0.17.5", source: Source::Pip };
 pub const MYPY: Peer = Peer { name: "mypy", version: "2.4.1", source: Source::Pip };
+/// Links the release build against an old glibc.
+pub const ZIGBUILD: Peer = Peer {
+    name: "cargo-zigbuild",
+    version: "0.24.1",
+    source: Source::PipWith(&["ziglang==0.15.2"]),
+};
 
 const fn spark(version: &'static str) -> Peer {
     Peer { name: "pyspark", version, source: Source::Pip }
@@ -86,6 +92,8 @@ enum Source {
     Pip,
     Jars(&'static [&'static str]),
     JarsWithDependencies(&'static [&'static str]),
+    /// The Python package, with dependencies that it leaves unpinned.
+    PipWith(&'static [&'static str]),
 }
 
 impl Peer {
@@ -94,7 +102,7 @@ impl Peer {
         let folder_name = format!("{}-{}", self.name, self.version);
         let (home, jars);
         match self.source {
-            Source::Pip => {
+            Source::Pip | Source::PipWith(_) => {
                 let packages = cached(&folder_name, |into| install::with_pip(self, into))?;
                 home = packages.join(self.name);
                 jars = home.join("jars");

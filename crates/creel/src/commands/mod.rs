@@ -4,6 +4,7 @@ mod advise;
 mod check;
 mod drain;
 mod explain;
+mod hold_cgroup;
 mod logs;
 mod manual;
 mod master;
@@ -55,6 +56,9 @@ enum Command {
     KeepSockets {
         grace_ms: u64,
     },
+    /// Keeps the cgroup of a systemd unit in being, as the parent of containers
+    #[command(hide = true)]
+    HoldCgroup,
 }
 
 pub fn execute() -> Result<ExitCode> {
@@ -81,5 +85,6 @@ pub fn execute() -> Result<ExitCode> {
         Command::Manual(args) => manual::execute(args, Cli::command()),
         Command::Completions(args) => manual::complete(args, Cli::command()),
         Command::KeepSockets { grace_ms } => handover::keep(Duration::from_millis(grace_ms)),
+        Command::HoldCgroup => hold_cgroup::execute(),
     }
 }

@@ -66,6 +66,8 @@ pub fn take(dir: &Path) -> Result<Option<Parcel>> {
 
 /// The keeper's whole life.
 pub fn keep(grace: Duration) -> Result<ExitCode> {
+    // Otherwise systemd's log would call it `exe`, after `/proc/self/exe`.
+    let _ = std::fs::write("/proc/self/comm", "creel-keeper");
     let predecessor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut parcel = receive(&predecessor)?;
     let listener = UnixListener::from(parcel.sockets.pop().context("no listener was passed")?);
