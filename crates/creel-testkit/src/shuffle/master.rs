@@ -41,6 +41,11 @@ impl Master {
     }
 
     pub fn register(&self, shuffle: &RawShuffle) {
+        Self::register_at(self.port, shuffle);
+    }
+
+    /// The same with any master on loopback.
+    pub fn register_at(port: u16, shuffle: &RawShuffle) {
         let request = &shuffle.request;
         let request = RequestSlots {
             application_id: request.application_id.clone(),
@@ -50,10 +55,7 @@ impl Master {
             packed: true,
             ..RequestSlots::default()
         };
-        assert_eq!(
-            Connection::to(self.port).ask(MASTER_ENDPOINT, &request).status(),
-            Status::Success
-        );
+        assert_eq!(Connection::to(port).ask(MASTER_ENDPOINT, &request).status(), Status::Success);
     }
 
     pub fn unregister(&self, shuffle: &RawShuffle) {
