@@ -18,6 +18,7 @@ pub mod spark;
 pub mod tpch;
 
 mod enclosure;
+mod loop_disk;
 mod network;
 mod ports;
 mod process;
@@ -28,6 +29,7 @@ use std::path::{Path, PathBuf};
 
 pub use creel::Creel;
 pub use enclosure::Enclosure;
+pub use loop_disk::{Frozen, LoopDisk};
 pub use network::PrivateNetwork;
 pub use ports::free_port;
 pub use process::{Finished, Process, Run};

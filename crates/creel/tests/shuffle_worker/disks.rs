@@ -4,24 +4,23 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use creel_testkit::shuffle::{Master, RawShuffle, Worker, batch};
-use creel_testkit::{Run, Scratch, long, needs_root, wait_until};
+use creel_testkit::{LoopDisk, Scratch, long, needs_root, wait_until};
 use creel_wire::celeborn::control::Status;
 use creel_wire::celeborn::data::PushReply;
 use rustix::fs::{CWD, Mode, OFlags};
 
 use crate::{KB, MB, STORAGE, hard_splits, shuffle_file, stall, text};
 
-const QUICK_CHECKS: (&str, &str) = ("celeborn.worker.monitor.disk.check.interval", "200ms");
+pub const QUICK_CHECKS: (&str, &str) = ("celeborn.worker.monitor.disk.check.interval", "200ms");
 
-fn on_disk(worker: &Worker, id: i32, disk: &Path) -> RawShuffle {
+pub fn on_disk(worker: &Worker, id: i32, disk: &Path) -> RawShuffle {
     RawShuffle { mount_point: text(disk).into(), ..worker.shuffle("app", id) }
 }
 
 #[track_caller]
-fn wait_for_condition(worker: &Worker, disk: usize, condition: &str) {
+pub fn wait_for_condition(worker: &Worker, disk: usize, condition: &str) {
     wait_until(&format!("disk {disk} is {condition}"), || {
         worker.status()["disks"][disk]["condition"] == condition
     });
@@ -44,41 +43,6 @@ impl Drop for Trap {
             .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
             .open(&self.0);
         drop(fs::remove_file(&self.0));
-    }
-}
-
-/// A small ext4 file system on a loop device, which goes away with the mount.
-struct RealDisk {
-    path: PathBuf,
-    _scratch: Scratch,
-}
-
-struct Frozen<'a>(&'a RealDisk);
-
-impl RealDisk {
-    fn new() -> Self {
-        let scratch = Scratch::new();
-        let (image, path) = (scratch.join("image"), scratch.folder("mount"));
-        Command::new("mkfs.ext4").args(["-q", "-m0", text(&image), "64M"]).run().success();
-        Command::new("mount").args(["-o", "loop", text(&image), text(&path)]).run().success();
-        Self { path, _scratch: scratch }
-    }
-
-    fn freeze(&self) -> Frozen<'_> {
-        Command::new("fsfreeze").arg("--freeze").arg(&self.path).run().success();
-        Frozen(self)
-    }
-}
-
-impl Drop for Frozen<'_> {
-    fn drop(&mut self) {
-        drop(Command::new("fsfreeze").arg("--unfreeze").arg(&self.0.path).status());
-    }
-}
-
-impl Drop for RealDisk {
-    fn drop(&mut self) {
-        drop(Command::new("umount").arg("--lazy").arg(&self.path).status());
     }
 }
 
@@ -139,16 +103,15 @@ fn a_disk_too_small_for_a_batch_is_full_and_an_abandoned_batch_takes_no_room() {
 fn real_disks_are_never_filled_to_the_brim() {
     long!();
     needs_root!();
-    let disks = [(); 2].map(|()| RealDisk::new());
-    let ballast = disks[0].path.join("ballast");
+    let disks = [(); 2].map(|()| LoopDisk::small());
+    let ballast = disks[0].join("ballast");
     fs::write(&ballast, vec![1; 16 * MB]).unwrap();
-    let worker =
-        Worker::start(&[(STORAGE, &format!("{},{}", text(&disks[0].path), text(&disks[1].path)))]);
-    fill_one_disk_then_all(&worker, [&disks[0].path, &disks[1].path], |_| {
+    let worker = Worker::start(&[(STORAGE, &format!("{},{}", text(&disks[0]), text(&disks[1])))]);
+    fill_one_disk_then_all(&worker, [&disks[0], &disks[1]], |_| {
         assert!(
             disks
                 .iter()
-                .map(|disk| rustix::fs::statvfs(&disk.path).unwrap())
+                .map(|disk| rustix::fs::statvfs(&**disk).unwrap())
                 .all(|space| space.f_bavail * space.f_frsize > MB as u64)
         );
         fs::remove_file(&ballast).unwrap();
@@ -197,8 +160,8 @@ fn a_hung_disk_is_isolated_and_returns() {
 fn a_frozen_file_system_is_isolated_and_returns() {
     long!();
     needs_root!();
-    let disk = RealDisk::new();
-    hang_one_disk_of_three(&disk.path, || disk.freeze());
+    let disk = LoopDisk::small();
+    hang_one_disk_of_three(&disk, || disk.freeze());
 }
 
 #[test]
