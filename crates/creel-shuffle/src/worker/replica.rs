@@ -1,9 +1,12 @@
 //! Sends second copies to other workers.
+//!
+//! Each application with pushes on their way to a peer has a connection to itself, so that it never
+//! queues behind another's backlog. Connections therefore follow the load, not the applications.
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -20,7 +23,7 @@ use super::ports::{Failure, send_all};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 1 << 20;
-const MAX_SPARE_LINKS: usize = 4;
+const MAX_SPARE_LINKS: usize = 8;
 const MAX_MESSAGES_PER_WRITE: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -43,8 +46,8 @@ impl Peers {
         let peer = Arc::new(Peer {
             address: address.clone(),
             next_request: AtomicI64::new(0),
-            shared: Mutex::default(),
-            spare: Mutex::default(),
+            busy: Mutex::default(),
+            spare: Arc::default(),
         });
         peers.insert(address, Arc::downgrade(&peer));
         peer
@@ -54,10 +57,9 @@ impl Peers {
 pub struct Peer {
     pub address: PeerAddress,
     next_request: AtomicI64,
-    /// Carries pushes that are whole in memory.
-    shared: Mutex<Option<Link>>,
-    /// A streamed push has a link to itself, since its sender may stall.
-    spare: Mutex<Vec<Link>>,
+    /// By application. These carry pushes that are whole in memory.
+    busy: Mutex<Vec<(String, Weak<Lane>)>>,
+    spare: Arc<Mutex<Vec<Link>>>,
 }
 
 /// The queue is bounded by the ledger: each piece in it holds a lease.
@@ -69,9 +71,26 @@ struct Outgoing {
     awaited: Option<(i64, oneshot::Sender<Answer>)>,
 }
 
+/// A link in use. It is spare again when the last push on it is over.
+struct Lane {
+    link: Link,
+    /// What a streamed push has yet to send. A link that was left within a frame is of no use.
+    owed_bytes: AtomicUsize,
+    spare: Arc<Mutex<Vec<Link>>>,
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        let mut spare = self.spare.lock();
+        if *self.owed_bytes.get_mut() == 0 && spare.len() < MAX_SPARE_LINKS {
+            spare.push(self.link.clone());
+        }
+    }
+}
+
 /// A push that is on its way to the replica.
 pub struct Forwarded {
-    link: Link,
+    lane: Arc<Lane>,
     answer: oneshot::Receiver<Answer>,
     targets: usize,
 }
@@ -79,35 +98,46 @@ pub struct Forwarded {
 impl Peer {
     /// `push` gets its mode and request id here.
     pub fn forward(&self, push: Push, body: Vec<Bytes>) -> Forwarded {
-        let mut shared = self.shared.lock();
-        let link = shared.take().filter(|link| !link.is_closed()).unwrap_or_else(|| self.connect());
-        self.send(shared.insert(link).clone(), push, body)
+        self.send(self.lane_of(push.shuffle.application()), push, body)
     }
 
     /// Starts a push whose body follows through [`Forwarded::send_piece`]. Dropping it aborts it.
+    /// It has a lane to itself, since its sender may stall.
     pub fn begin_stream(&self, push: Push) -> Forwarded {
+        self.send(self.open_lane(body_bytes(&push)), push, Vec::new())
+    }
+
+    fn lane_of(&self, application: &str) -> Arc<Lane> {
+        let mut busy = self.busy.lock();
+        let own = busy.iter().find(|(owner, _)| owner == application);
+        let lane = own.and_then(|(_, lane)| lane.upgrade()).filter(|lane| !lane.link.is_closed());
+        lane.unwrap_or_else(|| {
+            let lane = self.open_lane(0);
+            busy.retain(|(owner, lane)| owner != application && lane.strong_count() > 0);
+            busy.push((application.to_owned(), Arc::downgrade(&lane)));
+            lane
+        })
+    }
+
+    fn open_lane(&self, owed_bytes: usize) -> Arc<Lane> {
         let spare = std::iter::from_fn(|| self.spare.lock().pop()).find(|link| !link.is_closed());
-        self.send(spare.unwrap_or_else(|| self.connect()), push, Vec::new())
+        Arc::new(Lane {
+            link: spare.unwrap_or_else(|| self.connect()),
+            owed_bytes: owed_bytes.into(),
+            spare: self.spare.clone(),
+        })
     }
 
-    pub fn end_stream(&self, stream: &Forwarded) {
-        let mut spare = self.spare.lock();
-        if spare.len() < MAX_SPARE_LINKS {
-            spare.push(stream.link.clone());
-        }
-    }
-
-    fn send(&self, link: Link, mut push: Push, mut pieces: Vec<Bytes>) -> Forwarded {
+    fn send(&self, lane: Arc<Lane>, mut push: Push, mut pieces: Vec<Bytes>) -> Forwarded {
         (push.mode, push.request_id) = (Mode::Replica, self.next_request.fetch_add(1, Relaxed));
         let (request_id, targets) = (push.request_id, push.targets.len());
-        let (body_bytes, mut head) =
-            (push.targets.iter().map(|target| target.bytes).sum(), Vec::new());
+        let (body_bytes, mut head) = (body_bytes(&push), Vec::new());
         Header::Push(push).encode(body_bytes, &mut head);
         pieces.insert(0, head.into());
         let (sender, answer) = oneshot::channel();
         // If the link has just failed, the dropped sender says so.
-        drop(link.send(Outgoing { pieces, awaited: Some((request_id, sender)) }));
-        Forwarded { link, answer, targets }
+        drop(lane.link.send(Outgoing { pieces, awaited: Some((request_id, sender)) }));
+        Forwarded { lane, answer, targets }
     }
 
     fn connect(&self) -> Link {
@@ -117,9 +147,14 @@ impl Peer {
     }
 }
 
+fn body_bytes(push: &Push) -> usize {
+    push.targets.iter().map(|target| target.bytes).sum()
+}
+
 impl Forwarded {
     pub fn send_piece(&self, piece: Bytes) {
-        drop(self.link.send(Outgoing { pieces: vec![piece], awaited: None }));
+        self.lane.owed_bytes.fetch_sub(piece.len(), Relaxed);
+        drop(self.lane.link.send(Outgoing { pieces: vec![piece], awaited: None }));
     }
 
     pub async fn reply(self, timeout: Duration) -> Result<PushReply, Failure> {
@@ -130,7 +165,7 @@ impl Forwarded {
         let body = answer.map_err(|_| {
             Failure::new(PushFailure::ReplicaDisconnected, "the connection failed")
         })??;
-        drop(self.link);
+        drop(self.lane);
         PushReply::decode(&body, self.targets)
             .map_err(|error| Failure::new(PushFailure::Other(Mode::Replica), error))
     }

@@ -1,5 +1,8 @@
 //! More is offered than the disks take. The disks' rate is limited, so the CPU decides nothing.
 
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpStream};
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -7,7 +10,7 @@ use std::time::Duration;
 
 use creel_testkit::shuffle::{RawShuffle, Worker, batch};
 use creel_testkit::{Scratch, wait_until};
-use creel_wire::celeborn::data::{Mode, PushReply};
+use creel_wire::celeborn::data::{Frame, Header, Mode, PushReply};
 
 use crate::{KB, MB, OVERHEAD_BYTES, STORAGE, stall};
 
@@ -51,27 +54,55 @@ fn flood(
     }
 }
 
-#[test]
-fn a_small_application_keeps_its_share_beside_a_greedy_one() {
-    const MEASURED: std::ops::Range<usize> = 128 * MB..320 * MB;
-    let storage = Scratch::new();
-    let worker = with_disk_rate(&storage, "24m", &[]);
-    let (greedy, small, acknowledged) =
-        (worker.shuffle("greedy", 0), worker.shuffle("small", 0), AtomicUsize::new(0));
-    greedy.reserve(0..200);
-    small.reserve(0..4);
+/// What one connection gets of the bytes in `measured`, beside another application's sixteen.
+fn small_share(first: &Worker, second: Option<&Worker>, measured: Range<usize>) -> f64 {
+    let [greedy, small] = [("greedy", 200), ("small", 4)].map(|(application, partitions)| {
+        let mut shuffle = first.shuffle(application, 0);
+        if let Some(second) = second {
+            shuffle.replicate_to(&second.address).reserve(0..partitions);
+        }
+        shuffle.reserve(0..partitions).clone()
+    });
+    let acknowledged = AtomicUsize::new(0);
     let counts = thread::scope(|scope| {
         (0..16)
-            .for_each(|_| drop(scope.spawn(|| flood(&greedy, 200, &acknowledged, MEASURED.end))));
-        wait_until("the greedy one has all it can get", || worker.figure("/buffers/waiting") > 0);
-        flood(&small, 4, &acknowledged, MEASURED.end)
+            .for_each(|_| drop(scope.spawn(|| flood(&greedy, 200, &acknowledged, measured.end))));
+        wait_until("the greedy one has all it can get", || {
+            second.unwrap_or(first).figure("/buffers/waiting") > 0
+        });
+        flood(&small, 4, &acknowledged, measured.end)
     });
-    let share = (counts.iter().filter(|count| MEASURED.contains(count)).count() * BATCH) as f64
-        / MEASURED.len() as f64;
+    let small_bytes = counts.iter().filter(|count| measured.contains(count)).count() * BATCH;
+    let share = small_bytes as f64 / measured.len() as f64;
     println!("the small application's share: {share:.3}");
-    assert!(share >= 0.4);
+    share
+}
+
+#[test]
+fn a_small_application_keeps_its_share_beside_a_greedy_one() {
+    let storage = Scratch::new();
+    let worker = with_disk_rate(&storage, "24m", &[]);
+    assert!(small_share(&worker, None, 128 * MB..320 * MB) >= 0.4);
     assert_within_budget(&worker);
     assert!(worker.figure("/congested_pushes") > 0);
+}
+
+#[test]
+fn a_small_application_keeps_its_share_of_an_overloaded_replica() {
+    let storage = Scratch::new();
+    let second = with_disk_rate(&storage, "8m", &[("creel.shuffle.memory", "8m")]);
+    assert!(small_share(&Worker::start(&[]), Some(&second), 32 * MB..64 * MB) >= 0.4);
+}
+
+#[test]
+fn a_replica_needs_no_connection_for_an_application_that_is_quiet() {
+    let [first, second] = [(); 2].map(|()| Worker::start(&[]));
+    for (application, bytes) in [("one", KB), ("two", 2 * MB), ("three", KB)] {
+        let mut shuffle = first.shuffle(application, 0);
+        shuffle.replicate_to(&second.address).reserve(0..1);
+        shuffle.reserve(0..1).pusher().store(0, &batch(0, 0, bytes));
+    }
+    assert_eq!(second.figure("/connections"), 1);
 }
 
 #[test]
@@ -153,6 +184,43 @@ fn a_sender_that_stalls_is_cut_off_and_an_idle_one_is_not() {
     worker.creel.process.wait_for_line("stalled for 1s in the middle of a frame");
     assert_eq!(worker.figure("/buffers/used_bytes"), 0);
     idle.store(0, &batch(0, 0, 100));
+}
+
+#[test]
+fn long_requests_that_stall_take_bounded_memory_and_hold_up_only_their_like_on_their_port() {
+    /// What the manual allows each port.
+    const ALLOWANCE: u64 = 16 << 20;
+    let worker = Worker::start(&[("creel.shuffle.stall-timeout", "1h")]);
+    let primary = worker.shuffle("app", 0);
+    let replica = primary.clone().replicate_to(&worker.address);
+    primary.reserve(0..300);
+    replica.reserve(0..300);
+    let before = worker.peak_memory_bytes();
+
+    let request = Frame::new(Header::RpcRequest { request_id: 1 }, vec![1; 4 * MB]).to_bytes();
+    let mut senders = [(); 16].map(|()| {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, worker.address.push_port)).unwrap();
+        stream.set_nonblocking(true).unwrap();
+        (stream, &request[..request.len() - 1])
+    });
+    wait_until("the allowance is taken, and the sockets are full", || {
+        let sent = senders.iter_mut().map(|(stream, rest)| {
+            let count = stream.write(rest).unwrap_or(0);
+            *rest = &rest[count..];
+            count
+        });
+        sent.sum::<usize>() == 0 && worker.peak_memory_bytes() > before + ALLOWANCE / 2
+    });
+
+    let long: Vec<_> = (0..300).map(|partition| (partition, batch(0, 0, 16))).collect();
+    let mut held_up = primary.pusher();
+    held_up.send(&long);
+    replica.pusher().store_within(1, &long);
+    primary.pusher().store(0, &batch(0, 1, 100));
+    assert_eq!(worker.figure("/pushed_bytes"), 100);
+    assert!(worker.peak_memory_bytes() < before + ALLOWANCE * 3 / 2);
+    drop(senders);
+    held_up.wait_for_fewer_than(1);
 }
 
 #[test]

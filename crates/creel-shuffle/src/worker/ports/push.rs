@@ -209,22 +209,18 @@ impl Receipt<'_> {
     async fn stream(&mut self, index: usize, location: &Arc<Location>, map: u32) -> io::Result<()> {
         let mut remaining = self.push.targets[index].bytes;
         let mut batch = LargeBatch::begin(location.clone(), map, remaining);
-        let replica =
-            location.peer.as_ref().map(|peer| (peer, peer.begin_stream(self.push_of(&[index]))));
+        let replica = location.peer.as_ref().map(|peer| peer.begin_stream(self.push_of(&[index])));
         while remaining > 0 {
             self.inbox.peek(1).await?;
             let mut buffer = self.account.buffer(remaining.min(PIECE_BYTES)).await;
             self.inbox.read_exact(&mut buffer).await?;
             remaining -= buffer.len();
             let piece = buffer.freeze();
-            replica.iter().for_each(|(_, forwarded)| forwarded.send_piece(piece.clone()));
+            replica.iter().for_each(|forwarded| forwarded.send_piece(piece.clone()));
             batch.push(piece);
             tokio::task::yield_now().await;
         }
-        if let Some((peer, forwarded)) = replica {
-            peer.end_stream(&forwarded);
-            self.forwarded.push((vec![index], forwarded));
-        }
+        self.forwarded.extend(replica.map(|forwarded| (vec![index], forwarded)));
         let stored = batch.finish().await.is_ok();
         self.count(index, stored);
         Ok(())
