@@ -48,6 +48,7 @@ pub struct RawShuffle {
     /// Where the other copy is.
     pub peer: Option<WorkerAddress>,
     pub mount_point: String,
+    pub storage_mask: StorageMask,
     /// The reservation, but for its locations.
     pub request: ReserveSlots,
 }
@@ -72,6 +73,7 @@ impl RawShuffle {
             mode: Mode::Primary,
             peer: None,
             mount_point: String::new(),
+            storage_mask: StorageMask::default(),
             request,
         }
     }
@@ -101,7 +103,7 @@ impl RawShuffle {
             worker: Arc::new(worker.clone()),
             mount_point: self.mount_point.as_str().into(),
             storage_type: StorageType::Hdd,
-            storage_mask: StorageMask::default(),
+            storage_mask: self.storage_mask,
         };
         let (place, peer) = (place(&self.worker), self.peer.as_ref().map(place));
         let wanted = |partition| PartitionLocation {

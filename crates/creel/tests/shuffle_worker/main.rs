@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod disks;
+mod late_disks;
 mod overload;
 mod pushes;
 mod reads;

@@ -5,7 +5,9 @@ use std::thread;
 
 use creel_testkit::shuffle::{Connection, Worker, batch};
 use creel_testkit::{Scratch, Signal, long, wait_until};
-use creel_wire::celeborn::control::{CommitFiles, Destroy, SplitMode, Status, WORKER_ENDPOINT};
+use creel_wire::celeborn::control::{
+    CommitFiles, Destroy, SplitMode, Status, StorageMask, WORKER_ENDPOINT,
+};
 use creel_wire::celeborn::data::fetch::{FetchRequest, OpenStream};
 use creel_wire::celeborn::data::{Frame, Header, PushReply, Split};
 
@@ -229,6 +231,42 @@ fn a_destroyed_location_is_gone_and_can_start_afresh() {
     pusher.store(0, &batch(0, 1, 100));
     shuffle.commit(0..1);
     assert_eq!(shuffle.read(0), [batch(0, 1, 100)]);
+}
+
+#[test]
+fn a_location_is_not_reserved_again_with_another_second_copy() {
+    let [first, second] = [(); 2].map(|()| Worker::start(&[]));
+    let mut shuffle = first.shuffle("app", 0);
+    shuffle.replicate_to(&second.address);
+    shuffle.reserve(0..1).reserve(0..1);
+    shuffle.replicate_to(&first.address);
+    assert!(shuffle.try_reserve(0..2).reason.contains("second copy on another worker"));
+    assert_eq!(first.figure("/disks/0/open_partitions"), 1);
+}
+
+#[test]
+fn remote_storage_and_direct_reads_are_refused_with_the_reason() {
+    const LOCAL_DISK: i32 = 2;
+    let worker = Worker::start(&[]);
+    let mut shuffle = worker.shuffle("app", 0);
+    for (partition, remote) in (0..).zip([4, 8, 16]) {
+        shuffle.storage_mask = StorageMask(remote);
+        let refusal = shuffle.try_reserve(partition..partition + 1);
+        assert_eq!(refusal.status(), Status::ReserveSlotsFailed);
+        assert!(refusal.reason.contains("only remote storage"), "{refusal:?}");
+        shuffle.storage_mask = StorageMask(remote | LOCAL_DISK);
+        shuffle.reserve(partition..partition + 1);
+    }
+
+    shuffle.commit(0..1);
+    let direct = FetchRequest::Open(OpenStream {
+        shuffle_key: "app-0".into(),
+        file_name: "0-0-0".into(),
+        read_locally: true,
+        ..OpenStream::default()
+    });
+    let refusal = shuffle.reader().call(&direct).unwrap_err();
+    assert!(refusal.contains("readLocalShuffleFile.enabled=false"), "{refusal}");
 }
 
 #[test]

@@ -94,7 +94,8 @@ impl Folder {
         let mut length = self.journal_bytes.lock();
         let is_new = *length == 0;
         if is_new {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+            // This fails on a folder that recovery could not read, which must stay as it is.
+            DirBuilder::new().mode(0o700).create(&self.path)?;
             File::create(self.pack_path())?;
         }
         let journal = File::options().write(true).create(is_new).open(self.path.join(JOURNAL))?;

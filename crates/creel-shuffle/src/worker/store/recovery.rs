@@ -83,20 +83,26 @@ impl Store {
                     Phase::Failed,
                 ),
             };
-            // A reservation that failed here may have been repeated, and used, on another disk.
-            if locations.get(&slot).is_none_or(|known| known.phase() == Phase::Failed) {
-                let peer = saved
-                    .peer
-                    .clone()
-                    .filter(|_| phase == Phase::Open)
-                    .map(|address| self.peers.get(address));
-                locations
-                    .insert(slot, Arc::new(Location::restore(saved, phase, folder.clone(), peer)));
+            let peer = saved.peer.clone().filter(|_| phase == Phase::Open);
+            let peer = peer.map(|address| self.peers.get(address));
+            let found = Location::restore(saved, phase, folder.clone(), peer);
+            if locations.get(&slot).is_none_or(|known| gives_way(known, &found)) {
+                locations.insert(slot, Arc::new(found));
             }
             phase
         };
         replay.slots.into_iter().map(restore).collect()
     }
+}
+
+/// Two disks name one slot if its reservation was repeated while one of them was away. Only data
+/// shows which twin was used. If both or neither have any, the slot fails.
+fn gives_way(known: &Location, found: &Location) -> bool {
+    if known.is_empty() || !found.is_empty() {
+        known.fail();
+    }
+    // Asked again, since a push may have come before it failed.
+    known.is_empty() && !found.is_empty()
 }
 
 /// Gives `None` for anything that creel did not name.
@@ -110,12 +116,15 @@ fn read_folder(path: &Path) -> io::Result<Option<Found>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         journal => journal?,
     };
+    let pack_bytes = match fs::metadata(path.join(PACK)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+        pack => pack?.len(),
+    };
     let replay = journal::replay(&journal).map_err(io::Error::other)?;
     if replay.kept_bytes < journal.len() as u64 {
         let file = File::options().write(true).open(path.join(JOURNAL))?;
         file.set_len(replay.kept_bytes)?;
         file.sync_data()?;
     }
-    let pack_bytes = fs::metadata(path.join(PACK)).map_or(0, |pack| pack.len());
     Ok(Some(Found { path: path.to_owned(), key, incarnation, replay, pack_bytes }))
 }

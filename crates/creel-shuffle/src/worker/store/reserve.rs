@@ -22,6 +22,9 @@ pub enum ReserveError {
     NoDisk(String),
     #[error("location {0} has been used before, and cannot start again")]
     Used(Slot),
+    /// The driver would take the empty copy on the worker that it names for a whole one.
+    #[error("location {0} is already reserved, with its second copy on another worker")]
+    OtherPeer(Slot),
     #[error(
         "the application allows only remote storage, and creel has only memory and local disks"
     )]
@@ -48,12 +51,14 @@ impl Store {
         let shuffle = self.find_or_add(key, now.try_into().unwrap_or(u64::MAX), options);
         let _changing = shuffle.changing.lock().await;
         let slot = |wanted: &PartitionLocation| Slot::new(wanted.id, wanted.mode);
-        if let Some(used) = wanted
-            .iter()
-            .filter_map(|wanted| shuffle.location(slot(wanted)))
-            .find(|known| known.phase() != Phase::Open)
-        {
-            return Err(ReserveError::Used(used.slot));
+        for wanted in &wanted {
+            let Some(known) = shuffle.location(slot(wanted)) else { continue };
+            if known.phase() != Phase::Open {
+                return Err(ReserveError::Used(known.slot));
+            }
+            if known.peer.as_ref().map(|peer| &peer.address) != peer_of(wanted).as_ref() {
+                return Err(ReserveError::OtherPeer(known.slot));
+            }
         }
 
         let mut disks: Vec<_> = self
@@ -120,13 +125,7 @@ impl Store {
         let hinted =
             disks.iter().find(|disk| disk.config.path.as_os_str() == &*wanted.place.mount_point);
         let disk = hinted.unwrap_or_else(|| &disks[fastrand::usize(..disks.len())]);
-        let peer = wanted.peer.as_ref().filter(|_| wanted.mode == Mode::Primary);
-        let peer = peer.map(|peer| {
-            self.peers.get(PeerAddress {
-                host: peer.worker.host.clone(),
-                port: peer.worker.replicate_port,
-            })
-        });
+        let peer = peer_of(wanted).map(|address| self.peers.get(address));
         let may_stay_in_memory = self.settings.memory_file_ratio > 0.0
             && wanted.place.storage_mask.allows(StorageType::Memory);
         Arc::new(Location::open(
@@ -136,4 +135,10 @@ impl Store {
             may_stay_in_memory,
         ))
     }
+}
+
+/// Where a location sends its second copy.
+fn peer_of(wanted: &PartitionLocation) -> Option<PeerAddress> {
+    let worker = &wanted.peer.as_ref().filter(|_| wanted.mode == Mode::Primary)?.worker;
+    Some(PeerAddress { host: worker.host.clone(), port: worker.replicate_port })
 }
