@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::thread;
 
@@ -52,6 +53,25 @@ fn every_range_of_maps_is_exact_on_disk_and_in_memory() {
         }
         wait_until("the streams are closed", || worker.figure("/open_streams") == 0);
     }
+}
+
+#[test]
+fn a_reader_that_picks_chunks_gets_only_the_first_copy() {
+    let [first, second] = [(); 2].map(|()| Worker::start(&[]));
+    let mut primary = first.shuffle("app", 0);
+    let replica = primary.replicate_to(&second.address);
+    replica.reserve(0..1);
+    primary.reserve(0..1).pusher().store(0, &batch(0, 0, 100));
+    primary.commit(0..1);
+    replica.commit(0..1);
+
+    // The second of three parts, as the client first asks for it and as it tries again.
+    for maps in [Range { start: 3, end: 1 }, -1..-1] {
+        assert_eq!(primary.reader().read(0, Some(maps.clone())), Ok(vec![batch(0, 0, 100)]));
+        let refusal = replica.reader().open(0, Some(maps)).unwrap_err();
+        assert!(refusal.contains("optimizeSkewedPartitionRead.enabled=false"), "{refusal}");
+    }
+    assert_eq!(replica.reader().read(0, Some(0..1)), Ok(vec![batch(0, 0, 100)]));
 }
 
 #[test]

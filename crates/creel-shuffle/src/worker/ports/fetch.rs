@@ -11,7 +11,7 @@ use creel_wire::celeborn::data::fetch::{
     FetchRequest, OpenStream, OpenStreams, OpenedStreams, StreamHandle,
 };
 use creel_wire::celeborn::data::flink::PARTITION_LOST;
-use creel_wire::celeborn::data::{ChunkSlice, Header, LocationId, NameError, ShuffleKey};
+use creel_wire::celeborn::data::{ChunkSlice, Header, LocationId, Mode, NameError, ShuffleKey};
 use parking_lot::Mutex;
 
 use super::connection::Access;
@@ -24,6 +24,10 @@ use crate::worker::store::{Location, Payload, Slot};
 
 /// Keeps the reply to a request for many files in proportion to the request.
 const MAX_EXPLAINED_FAILURES: usize = 100;
+/// A task's odd attempts turn to the second copy, while its siblings keep to the first.
+const COPIES_DIFFER: &str = "a second copy has other chunks than the first, so a part of it would \
+    lose or repeat rows: with replication, set \
+    celeborn.client.adaptive.optimizeSkewedPartitionRead.enabled=false";
 
 pub struct Reader {
     pub shared: Arc<Shared>,
@@ -90,6 +94,9 @@ impl Reader {
         self.access.check(key.application())?;
         if request.read_locally {
             return Err("creel's files cannot be read directly: set celeborn.client.readLocalShuffleFile.enabled=false".into());
+        }
+        if mode == Mode::Replica && request.picks_chunks() {
+            return Err(COPIES_DIFFER.into());
         }
         let slot = Slot::new(id, mode);
         let location = self.shared.store.shuffle(&key).and_then(|shuffle| shuffle.location(slot));

@@ -73,9 +73,15 @@ pub struct OpenStream {
 }
 
 impl OpenStream {
+    /// Whether the reader takes only some of the chunks, which it chose by the commit's offsets.
+    /// `CelebornShuffleReader` asks so with a reversed range, and `CelebornInputStream` with -1.
+    pub fn picks_chunks(&self) -> bool {
+        self.end_map == -1 || self.end_map < self.start_map
+    }
+
     /// The maps whose batches are wanted, or `None` for the whole file, by the rule of `FetchHandler`.
     pub fn maps(&self) -> Option<std::ops::Range<u32>> {
-        let whole = self.end_map == i32::MAX || self.end_map == -1 || self.end_map < self.start_map;
+        let whole = self.end_map == i32::MAX || self.picks_chunks();
         (!whole).then(|| self.start_map.max(0).cast_unsigned()..self.end_map.max(0).cast_unsigned())
     }
 }
