@@ -10,6 +10,7 @@ import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 import org.apache.spark.HashPartitioner;
 import org.apache.spark.SparkConf;
+import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.scheduler.SparkListener;
 import org.apache.spark.scheduler.SparkListenerStageCompleted;
@@ -45,13 +46,19 @@ public final class LocalSpark {
   }
 
   private static Iterator<Tuple2<Integer, byte[]>> records(int map) {
+    boolean doomed =
+        job.phase.equals("Retrying") && map == 0 && TaskContext.get().attemptNumber() == 0;
     return IntStream.range(0, RECORDS_PER_MAP)
         .mapToObj(
             record -> {
               job.beforeWriting(record);
+              if (doomed && record == RECORDS_PER_MAP - 1) {
+                job.hold(Long.MAX_VALUE);
+                throw new IllegalStateException("this attempt is meant to fail");
+              }
               int key = map * RECORDS_PER_MAP + record;
               byte[] value = new byte[RECORD_BYTES];
-              new SplittableRandom(key).nextBytes(value);
+              new SplittableRandom(doomed ? ~key : key).nextBytes(value);
               return new Tuple2<>(key, value);
             })
         .iterator();
@@ -114,7 +121,7 @@ public final class LocalSpark {
       }
     }
 
-    private void hold(long milliseconds) {
+    void hold(long milliseconds) {
       reached.countDown();
       try {
         released.await(milliseconds, TimeUnit.MILLISECONDS);

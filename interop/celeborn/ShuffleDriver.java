@@ -1,6 +1,7 @@
 import java.io.BufferedInputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
 import java.nio.ByteBuffer;
@@ -9,6 +10,8 @@ import java.util.BitSet;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Function;
 import org.apache.celeborn.client.LifecycleManager;
 import org.apache.celeborn.client.ShuffleClientImpl;
 import org.apache.celeborn.client.read.MetricsCallback;
@@ -46,6 +49,12 @@ public final class ShuffleDriver {
       case "quota" -> {
         return application.manager.checkQuota().reason();
       }
+      case "interruption" -> {
+        return application.interruption;
+      }
+      case "locationRequests" -> {
+        return application.locationRequests;
+      }
       case "stop" -> APPLICATIONS.remove(id).stop();
       default -> throw new IllegalArgumentException("no such command: " + verb);
     }
@@ -55,11 +64,45 @@ public final class ShuffleDriver {
   private static final class Application {
     final LifecycleManager manager;
     final ShuffleClientImpl client;
+    final AtomicLong locationRequests = new AtomicLong();
+    volatile String interruption = "";
 
-    Application(String id, CelebornConf conf) {
-      manager = new LifecycleManager(id, conf);
+    Application(String id, CelebornConf conf) throws ReflectiveOperationException {
+      manager =
+          new LifecycleManager(id, conf) {
+            // An override from 0.6 on. Under Spark it would cancel the application's stages.
+            public void cancelAllActiveStages(String reason) {
+              interruption = reason;
+            }
+          };
+      countLocationRequests();
       client = new ShuffleClientImpl(id, conf, manager.getUserIdentifier());
       client.setupLifecycleManagerRef(manager.getHost(), manager.getPort());
+    }
+
+    /** The driver has no such counter, but it files each request with one look-up in this map. */
+    private void countLocationRequests() throws ReflectiveOperationException {
+      Object changes = opened(LifecycleManager.class, "changePartitionManager").get(manager);
+      Map<Object, Object> counting =
+          new ConcurrentHashMap<>() {
+            @Override
+            public Object computeIfAbsent(Object shuffle, Function<Object, ?> create) {
+              locationRequests.incrementAndGet();
+              return super.computeIfAbsent(shuffle, create);
+            }
+          };
+      opened(changes.getClass(), "changePartitionRequests").set(changes, counting);
+    }
+
+    /** Scala gives some private fields a prefix. */
+    private static Field opened(Class<?> owner, String name) {
+      Field field =
+          Arrays.stream(owner.getDeclaredFields())
+              .filter(candidate -> candidate.getName().endsWith(name))
+              .findFirst()
+              .orElseThrow();
+      field.setAccessible(true);
+      return field;
     }
 
     void stop() {

@@ -47,11 +47,11 @@ impl Cluster {
 
 /// Starts `creel node --roles shuffle`, and waits until it has registered with one of the masters.
 pub fn start_worker(masters: &Endpoints, conf: Conf<'_>) -> Creel {
-    let conf =
-        [&masters.conf()[..], &[("creel.shuffle.heartbeat-interval", "200ms")], conf].concat();
+    let defaults =
+        [("creel.shuffle.heartbeat-interval", "200ms"), ("celeborn.worker.host", "127.0.0.1")];
+    let conf = [&masters.conf(), &defaults, conf].concat();
     let worker = launch(Creel::node, &conf)
         .arg("--roles=shuffle")
-        .set("celeborn.worker.host", "127.0.0.1")
         .set("yarn.nodemanager.hostname", "127.0.0.1")
         .set("celeborn.worker.http.port", 0)
         .start();

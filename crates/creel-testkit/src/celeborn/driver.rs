@@ -60,6 +60,18 @@ impl Application<'_> {
         Ok(Some(reason).filter(|reason| !reason.is_empty()))
     }
 
+    /// Why the master has told this application to cancel its stages, if it has.
+    pub fn interruption(&self) -> Result<Option<String>> {
+        let reason = self.jvm.command("interruption", &[("application", &self.id)])?;
+        Ok(Some(reason).filter(|reason| !reason.is_empty()))
+    }
+
+    /// How often tasks have asked the driver for a new location of a partition.
+    pub fn location_requests(&self) -> Result<u64> {
+        let count = self.jvm.command("locationRequests", &[("application", &self.id)])?;
+        Ok(count.parse().expect("the driver prints a number"))
+    }
+
     /// Tells the master that the application has ended.
     pub fn stop(self) -> Result {
         self.jvm.command("stop", &[("application", &self.id)]).map(drop)

@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
+use creel_wire::celeborn::control::WorkerAddress;
+use serde_json::json;
+
 use super::{Conf, Endpoints, keep_on_loopback};
-use crate::{Process, Run, Scratch, free_port, java};
+use crate::{Process, Run, Scratch, free_port, java, wait_until};
 
 /// A process with its files.
 #[derive(Debug)]
 pub struct JavaServer {
     pub process: Process,
+    http_port: u16,
     _files: Scratch,
 }
 
@@ -47,6 +51,28 @@ impl JavaMasters {
             endpoints: Endpoints::on_loopback(&ports),
         }
     }
+
+    /// Gives `worker` an order such as `DECOMMISSION`, as an operator does: through the leader's REST API.
+    pub fn order(&self, event: &str, worker: &WorkerAddress) {
+        let worker = json!({
+            "host": worker.host,
+            "rpcPort": worker.rpc_port,
+            "pushPort": worker.push_port,
+            "fetchPort": worker.fetch_port,
+            "replicatePort": worker.replicate_port,
+        });
+        let body = json!({ "eventType": event, "workers": [worker] }).to_string();
+        let accepts = |master: &JavaServer| {
+            minreq::post(format!("http://127.0.0.1:{}/api/v1/workers/events", master.http_port))
+                .with_header("Content-Type", "application/json")
+                .with_body(body.as_str())
+                .send()
+                .is_ok_and(|reply| {
+                    reply.as_str().is_ok_and(|text| text.contains(r#""success":true"#))
+                })
+        };
+        wait_until("a leader has taken the order", || self.servers.iter().any(accepts));
+    }
 }
 
 /// Starts a worker, and waits until it has registered.
@@ -61,15 +87,14 @@ pub fn start_java_worker(home: &Path, masters: &Endpoints, conf: Conf<'_>) -> Ja
 fn start(home: &Path, role: &str, class: &str, lines: &str, conf: Conf<'_>) -> JavaServer {
     let files = Scratch::new();
     let mut text = lines.replace("FOLDER", &files.to_string_lossy());
-    text += &format!(
-        "celeborn.{role}.http.host 127.0.0.1\nceleborn.{role}.http.port {}\n",
-        free_port()
-    );
+    let http_port = free_port();
+    text +=
+        &format!("celeborn.{role}.http.host 127.0.0.1\nceleborn.{role}.http.port {http_port}\n");
     text.extend(conf.iter().map(|(key, value)| format!("{key} {value}\n")));
     let mut command = java::command(&[home.join(format!("{role}-jars/*"))]);
     command.args(["-Xmx512m", "-XX:MaxDirectMemorySize=512m", "-Dlog4j2.level=INFO"]);
     command.arg(format!("org.apache.celeborn.service.deploy.{role}.{class}"));
     command.arg("--properties-file").arg(files.write("celeborn.conf", text)).current_dir(&files);
     keep_on_loopback(&mut command);
-    JavaServer { process: command.start(), _files: files }
+    JavaServer { process: command.start(), http_port, _files: files }
 }

@@ -16,6 +16,8 @@ pub enum Phase {
     Committing,
     /// Reducers have their first record.
     Reading,
+    /// A map has pushed other records than its second attempt will, and is about to fail.
+    Retrying,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,6 +16,8 @@ pub use shuffle_client::{NewestClient, ShuffleClient};
 pub const SPARK: Peer = spark("3.5.10");
 /// Spark 4.3 bundles Hadoop 3.5's client, where Spark 3.5 has Hadoop 3.3's.
 pub const SPARK_4: Peer = spark("4.3.0");
+/// The Spark 4 that both 0.6.3 and 0.7.0 of Celeborn support.
+pub const SPARK_4_0: Peer = spark("4.0.5");
 
 /// Too old to serve.
 pub const CELEBORN_CLIENT_0_2: Peer = celeborn_client("0.2.1-incubating");

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use super::{Peer, cached, fingerprint};
 
 const SPARK_3_JAR: &str = "celeborn-client-spark-3-shaded_2.12-";
+const SPARK_4_JAR: &str = "celeborn-client-spark-4-shaded_2.13-";
 
 /// Releases of the client, in order of preference.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +43,7 @@ impl NewestClient {
     }
 }
 
-/// A shaded Celeborn client for Spark 3.
+/// A shaded Celeborn client for Spark.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ShuffleClient {
     pub version: String,
@@ -50,11 +51,19 @@ pub struct ShuffleClient {
 }
 
 impl ShuffleClient {
-    /// The clients in a folder, oldest first.
+    /// The clients for Spark 3 in a folder, oldest first.
     pub fn all_in(folder: &Path) -> Vec<Self> {
+        Self::named(SPARK_3_JAR, folder)
+    }
+
+    pub fn all_for_spark_4_in(folder: &Path) -> Vec<Self> {
+        Self::named(SPARK_4_JAR, folder)
+    }
+
+    fn named(prefix: &str, folder: &Path) -> Vec<Self> {
         let client = |jar: PathBuf| {
             let name = jar.file_name()?.to_str()?;
-            let version = name.strip_prefix(SPARK_3_JAR)?.strip_suffix(".jar")?.to_owned();
+            let version = name.strip_prefix(prefix)?.strip_suffix(".jar")?.to_owned();
             Some(Self { version, jar })
         };
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();

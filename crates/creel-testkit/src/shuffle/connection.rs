@@ -25,6 +25,11 @@ impl Connection {
         Self { stream: BufReader::with_capacity(1024, stream), last_request_id: 0 }
     }
 
+    /// Another handle on the same socket.
+    pub fn socket(&self) -> TcpStream {
+        self.stream.get_ref().try_clone().expect("duplicate a socket")
+    }
+
     pub fn next_request_id(&mut self) -> i64 {
         self.last_request_id += 1;
         self.last_request_id

@@ -1,12 +1,16 @@
 //! What each release of the client can do with a healthy cluster.
 
+use std::fs;
+
 use creel_testkit::celeborn::{
     AUTHENTICATION, Cluster, Driver, LocalSpark, Phase, Shape, keep_on_loopback,
 };
 use creel_testkit::peers::{self, Installed, ShuffleClient};
-use creel_testkit::{Run, Signal, java, long, needs_celeborn_home, needs_peer, wait_until};
+use creel_testkit::{
+    Run, Scratch, Signal, java, long, needs_celeborn_home, needs_peer, wait_until,
+};
 
-use crate::{MERGED, QUICK_RETRIES, REPLICATE, counter, total};
+use crate::{INTERRUPTIBLE, MERGED, QUICK_RETRIES, REPLICATE, SMALL_QUOTA, counter, total};
 
 #[test]
 fn the_newest_client_is_served() {
@@ -44,7 +48,8 @@ fn every_scenario(spark: &Installed, client: &ShuffleClient) {
     let driver = Driver::start(spark, client);
     shuffles_are_written_read_and_expired(&driver);
     a_lost_rack_loses_nothing(&driver);
-    a_user_over_quota_is_told_so(&driver);
+    a_reader_turns_from_a_damaged_copy_and_fails_when_both_are(&driver);
+    a_user_over_quota_is_told_so(&driver, client);
     a_drained_worker_serves_until_its_last_shuffle_ends(&driver);
     authentication_admits_only_those_with_the_secret(&driver);
 }
@@ -84,18 +89,45 @@ fn a_lost_rack_loses_nothing(driver: &Driver) {
     application.stop().unwrap();
 }
 
-fn a_user_over_quota_is_told_so(driver: &Driver) {
-    let conf = [
-        ("celeborn.quota.user.diskBytesWritten", "100k"),
-        ("celeborn.master.userResourceConsumption.update.interval", "1s"),
-    ];
-    let cluster = Cluster::start(1, &conf);
-    let application = driver.application("greedy", &cluster.endpoints.public, &[]).unwrap();
+fn a_reader_turns_from_a_damaged_copy_and_fails_when_both_are(driver: &Driver) {
+    let (disks, mut cluster) = ([(); 2].map(|()| Scratch::new()), Cluster::start(0, &[]));
+    for disk in &disks {
+        cluster.add_worker(&[("celeborn.worker.storage.dirs", disk.to_str().unwrap())]);
+    }
+    let damage = |disk: &Scratch| {
+        let folders = fs::read_dir(disk.join("creel-shuffle")).unwrap().flatten();
+        let pack = folders.map(|folder| folder.path().join("pack")).find(|pack| pack.exists());
+        let pack = pack.unwrap();
+        let mut bytes = fs::read(&pack).unwrap();
+        bytes.iter_mut().step_by(1000).for_each(|byte| *byte ^= 1);
+        fs::write(pack, bytes).unwrap();
+    };
+    let conf = [REPLICATE, QUICK_RETRIES].concat();
+    let application = driver.application("damaged", &cluster.endpoints.public, &conf).unwrap();
+    let shuffle = application.shuffle(0, Shape::SMALL);
+    shuffle.round_trip().unwrap();
+
+    damage(&disks[0]);
+    shuffle.read_all().unwrap();
+    assert!(counter(&cluster.workers[0], "failed_reads") > 0);
+    damage(&disks[1]);
+    let failure = shuffle.read_all().unwrap_err();
+    assert!(failure.0.contains("fails its checksum"), "{failure:?}");
+    application.stop().unwrap();
+}
+
+fn a_user_over_quota_is_told_so(driver: &Driver, client: &ShuffleClient) {
+    let cluster = Cluster::start(1, SMALL_QUOTA);
+    let application =
+        driver.application("greedy", &cluster.endpoints.public, INTERRUPTIBLE).unwrap();
     assert_eq!(application.quota_objection().unwrap(), None);
     application.shuffle(0, Shape::SMALL).round_trip().unwrap();
-    wait_until("the quota is used up", || {
-        application.quota_objection().unwrap().is_some_and(|why| why.contains("its quota is 100"))
-    });
+    let names_quota = |why: Option<String>| why.is_some_and(|why| why.contains("its quota is 100"));
+    wait_until("the quota is used up", || names_quota(application.quota_objection().unwrap()));
+    // An older client cannot tell the master that it agrees to be interrupted.
+    if client.version.as_str() >= "0.7.0" {
+        wait_until("it is interrupted", || names_quota(application.interruption().unwrap()));
+    }
     application.stop().unwrap();
 }
 

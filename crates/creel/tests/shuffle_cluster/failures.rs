@@ -1,7 +1,10 @@
 //! Spark jobs while the master and the workers are killed and restarted.
 
 use creel_testkit::celeborn::{Cluster, Conf, LocalSpark, Outcome, Phase};
-use creel_testkit::{Creel, Scratch, Signal, needs_peer, peers, wait_until};
+use creel_testkit::peers::ShuffleClient;
+use creel_testkit::{
+    Creel, Scratch, Signal, guard, long, needs_celeborn_home, needs_peer, peers, wait_until,
+};
 
 use crate::{QUICK_RETRIES, REPLICATE, counter, total};
 
@@ -13,11 +16,29 @@ fn a_killed_worker_changes_no_result_and_with_two_copies_reruns_no_stage() {
     let spark =
         LocalSpark::start(&needs_peer!(peers::SPARK), &needs_peer!(peers::CELEBORN_CLIENT).jar);
     for phase in [Phase::Pushing, Phase::Committing, Phase::Reading] {
-        assert_eq!(kill_one_of_three(&spark, REPLICATE, phase), spark.expected, "{phase:?}");
-        let single = kill_one_of_three(&spark, &[], phase);
-        assert_eq!(single.checksum, spark.expected.checksum, "{phase:?}");
-        assert!(single.stages_rerun > 0, "{phase:?}");
+        kill_with_two_copies_and_with_one(&spark, phase);
     }
+}
+
+#[test]
+fn each_installed_client_for_spark_4_is_served_and_outlives_a_killed_worker() {
+    long!();
+    let clients = ShuffleClient::all_for_spark_4_in(&needs_celeborn_home!().join("spark"));
+    if clients.is_empty() {
+        return guard::skip("needs a client for Spark 4 in $CELEBORN_HOME/spark");
+    }
+    let spark = needs_peer!(peers::SPARK_4_0);
+    for client in clients {
+        eprintln!("Celeborn client {} on Spark {}", client.version, spark.version);
+        kill_with_two_copies_and_with_one(&LocalSpark::start(&spark, &client.jar), Phase::Reading);
+    }
+}
+
+fn kill_with_two_copies_and_with_one(spark: &LocalSpark, phase: Phase) {
+    assert_eq!(kill_one_of_three(spark, REPLICATE, phase), spark.expected, "{phase:?}");
+    let single = kill_one_of_three(spark, &[], phase);
+    assert_eq!(single.checksum, spark.expected.checksum, "{phase:?}");
+    assert!(single.stages_rerun > 0, "{phase:?}");
 }
 
 fn kill_one_of_three(spark: &LocalSpark, copies: Conf<'_>, phase: Phase) -> Outcome {

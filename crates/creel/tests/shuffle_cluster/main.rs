@@ -3,6 +3,7 @@
 mod clients;
 mod failures;
 mod isolation;
+mod lost_replies;
 mod mixed;
 mod peer;
 
@@ -13,6 +14,16 @@ const REPLICATE: Conf<'static> = &[("celeborn.client.push.replicate.enabled", "t
 /// By default a client waits 5 s between its tries to reach a dead server.
 const QUICK_RETRIES: Conf<'static> =
     &[("celeborn.data.io.retryWait", "100ms"), ("celeborn.rpc.io.retryWait", "100ms")];
+/// Has an application stop when it is over its quota, and hear of that soon.
+const INTERRUPTIBLE: Conf<'static> = &[
+    ("celeborn.quota.interruptShuffle.enabled", "true"),
+    ("celeborn.client.application.heartbeatInterval", "200ms"),
+];
+const SMALL_QUOTA: Conf<'static> = &[
+    ("celeborn.quota.user.diskBytesWritten", "100k"),
+    ("celeborn.quota.interruptShuffle.enabled", "true"),
+    ("celeborn.master.userResourceConsumption.update.interval", "1s"),
+];
 const MERGED: Shape = Shape { merged: true, ..Shape::SMALL };
 
 fn counter(worker: &Creel, name: &str) -> u64 {

@@ -87,18 +87,18 @@ fn spreading_the_threshold_lowers_the_peak_of_split_requests() {
     let driver = Driver::start(&needs_peer!(peers::SPARK), &needs_peer!(peers::CELEBORN_CLIENT));
     let [without, with] = ["0", "0.5"].map(|spread| {
         let master = Master::start();
-        let worker = master.worker(&[("creel.shuffle.split-spread", spread)]);
+        let _worker = master.worker(&[("creel.shuffle.split-spread", spread)]);
         let application =
             driver.application("app", master.endpoint(), &[(THRESHOLD, "22k")]).unwrap();
         let (shuffle, mut asked) = (application.shuffle(0, SHAPE), 0);
         let wave = |map| {
             shuffle.push(map..map + 1).unwrap();
             thread::sleep(WAVE);
-            let before = std::mem::replace(&mut asked, worker.figure("/soft_splits"));
+            let before = std::mem::replace(&mut asked, application.location_requests().unwrap());
             asked - before
         };
         let waves: Vec<_> = (0..SHAPE.maps).map(wave).collect();
-        println!("split requests in each wave, with a spread of {spread}: {waves:?}");
+        println!("requests to the driver in each wave, with a spread of {spread}: {waves:?}");
         shuffle.end(0..SHAPE.maps).unwrap();
         shuffle.read_all().unwrap();
         application.stop().unwrap();
