@@ -134,8 +134,8 @@ pub fn start(
         node.spawn(application.conclude(node.clone()));
     }
     node.spawn(trim_caches(node.clone()));
-    node.spawn(node.local.clone().follow_load());
     for disks in [&node.local, &node.logs] {
+        node.spawn(disks.clone().follow_load());
         node.spawn(disk_use::name_fillers(node.clone(), disks.clone()));
     }
     if let Some(cap) = node.config.max_application_disk {
@@ -218,6 +218,8 @@ fn pick_up(node: &Node, mut record: ContainerRecord) -> (Arc<Container>, Start) 
     let localized =
         Localized { entries: node.cache.entries_of(&record.request), ..Localized::default() };
     let container = node.new_container(record, Phase::Running);
+    let size = container.request().resource;
+    container.state.lock().ticket = node.budget.as_ref().map(|budget| budget.adopt(size));
     let watched = driver::enclose(node, &container)
         .and_then(|_| driver::watch(node, &container, supervised.processes));
     if let Err(failure) = watched {

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use creel_model::{ContainerId, ExitStatus};
-use creel_testkit::budget::{GRANT_MB, Task, Tenants};
+use creel_testkit::budget::{GRANT_MB, Task, Tenants, with_shuffle};
 use creel_testkit::scripted::ScriptedNode;
+use creel_testkit::shuffle::Master;
 
 use super::{Benchmark, Figure};
 
@@ -44,10 +45,11 @@ pub const CPU_BOUND: Benchmark = Benchmark {
 const MACHINE_BYTES: u64 = 4 << 30;
 /// The most containers that fit the machine less its reserve, and so the best safe fixed size.
 const OWN_SIZE_MB: u64 = 28 * GRANT_MB;
-const SETTLING: Duration = Duration::from_secs(10);
-const WINDOW: Duration = Duration::from_secs(30);
+const SETTLING: Duration = Duration::from_secs(7);
+const WINDOW: Duration = Duration::from_secs(12);
 const SCHEDULING_INTERVAL: Duration = Duration::from_millis(10);
-const SEED: u64 = 7;
+/// Each gives one round, in which both sides get the same containers.
+const SEEDS: [u64; 3] = [1, 2, 3];
 
 struct Load {
     percent_used: RangeInclusive<u64>,
@@ -58,10 +60,17 @@ struct Load {
 
 /// The work with and without the budget, and the percentage of containers that it evicted.
 fn compare(name: &'static str, load: &Load) -> Result<(Figure, Vec<f64>)> {
-    let (fixed, budget) = (measure(load, "off")?, measure(load, "on")?);
-    let (creel, peer) = (vec![budget.rounds_per_second], vec![fixed.rounds_per_second]);
-    let work = Figure { name, unit: "rounds of work a second", creel, peer, ..Figure::default() };
-    Ok((work, vec![budget.evicted_percent]))
+    let mut work = Figure { name, unit: "rounds of work a second", ..Figure::default() };
+    let mut evicted_percent = Vec::new();
+    for seed in SEEDS {
+        for mode in if seed % 2 == 0 { ["off", "on"] } else { ["on", "off"] } {
+            let measured = measure(load, mode, seed)?;
+            let samples = if mode == "on" { &mut work.creel } else { &mut work.peer };
+            samples.push(measured.rounds_per_second);
+            evicted_percent.extend((mode == "on").then_some(measured.evicted_percent));
+        }
+    }
+    Ok((work, evicted_percent))
 }
 
 struct Measured {
@@ -70,8 +79,9 @@ struct Measured {
 }
 
 /// Counts the rounds done within the window, but none of a container that was evicted.
-fn measure(load: &Load, mode: &str) -> Result<Measured> {
-    let node = ScriptedNode::plan()
+fn measure(load: &Load, mode: &str, seed: u64) -> Result<Measured> {
+    let master = Master::start();
+    let node = with_shuffle(ScriptedNode::plan(), &master, "100m")
         .hard_memory_limit(MACHINE_BYTES)
         .set("yarn.nodemanager.resource.memory-mb", OWN_SIZE_MB)
         .set("yarn.nodemanager.resource.cpu-vcores", OWN_SIZE_MB / GRANT_MB)
@@ -83,7 +93,7 @@ fn measure(load: &Load, mode: &str) -> Result<Measured> {
     let mut run = Run {
         load,
         tenants: Tenants::on(node),
-        random: fastrand::Rng::with_seed(SEED),
+        random: fastrand::Rng::with_seed(seed),
         launched: Vec::new(),
         evicted: Vec::new(),
         handed_back: 0,
@@ -100,13 +110,14 @@ fn measure(load: &Load, mode: &str) -> Result<Measured> {
     let log = tenants.node.creel.process.log();
     let sizes =
         log.lines().filter_map(|line| line.split_once("% of its own")?.0.rsplit(' ').next());
+    let rounds_per_second = rounds as f64 / took.as_secs_f64();
     println!(
-        "budget {mode}: {launched} containers, {evicted} evicted, {handed_back} handed back; \
+        "budget {mode}: {rounds_per_second:.1} rounds a second, {launched} containers, {evicted} evicted, {handed_back} handed back; \
          sizes in percent: 100 {}",
         sizes.collect::<Vec<_>>().join(" ")
     );
     Ok(Measured {
-        rounds_per_second: rounds as f64 / took.as_secs_f64(),
+        rounds_per_second,
         evicted_percent: 100.0 * evicted as f64 / (launched - handed_back) as f64,
     })
 }

@@ -1,7 +1,7 @@
 //! What is lost when all containers grow at once during a heavy push, under one budget or two fixed ones.
 //!
-//! The peer is two fixed budgets on a node that is overcommitted by hand. The floor is two that fit
-//! the machine, which lose nothing but run half as many containers.
+//! The peer is two fixed budgets on a node that is overcommitted by hand, where creel still evicts for
+//! the containers' own total. The floor is two that fit the machine, and run half as many containers.
 
 use anyhow::Result;
 use creel_testkit::budget::surge::{self, Arrangement, Outcome};

@@ -29,6 +29,8 @@ struct Entry {
 pub(super) struct Room {
     /// What fits without any overcommit, even if every container fills its grant.
     pub(super) promised_bytes: u64,
+    /// What would fit if the node were empty.
+    pub(super) largest_bytes: u64,
     /// Real memory, after the allowance for young containers.
     pub(super) spare_bytes: u64,
     pub(super) has_spare_cpu: bool,
@@ -104,6 +106,7 @@ impl Admission {
     }
 
     /// Admits from the head of the queue, so that a large container is not starved by small ones.
+    /// One that can never fit holds nobody up. It waits all the same, or it would be granted again at once.
     pub(super) fn settle(
         &mut self,
         config: &BudgetConfig,
@@ -111,7 +114,9 @@ impl Admission {
         mut room: Room,
     ) -> Vec<(u64, Result<(), Refusal>)> {
         let mut answers = Vec::new();
-        while let Some((&(is_task, ticket), &Entry { size, .. })) = self.waiting.first_key_value() {
+        while let Some((&(is_task, ticket), &Entry { size, .. })) =
+            self.waiting.iter().find(|(_, entry)| entry.size.memory().0 <= room.largest_bytes)
+        {
             let fits_really = size.memory().0 <= room.spare_bytes && room.has_spare_cpu;
             let was_promised = size.memory().0 <= room.promised_bytes;
             if room.is_closed || !(fits_really || was_promised) {

@@ -39,17 +39,20 @@ impl Ladder {
     }
 
     /// Takes every rung that use has passed, in order, so that a surge cannot outrun the ladder.
-    /// Where memory `can_overflow` no more, a full node is as it should be, and needs none.
+    /// Those above `highest` are of no use, unless memory has run out all the same.
     pub(super) fn handle(
         &mut self,
         now: Duration,
         reading: &Reading,
-        can_overflow: bool,
+        highest: Option<Rung>,
         log: &mut Vec<BudgetEvent>,
     ) {
-        let reaches = |percent| can_overflow && reading.used_bytes() >= reading.share(percent);
+        let has_run_out = reading.used_bytes() > reading.capacity_bytes;
+        let reaches = |rung, percent| {
+            (has_run_out || Some(rung) <= highest) && reading.used_bytes() >= reading.share(percent)
+        };
         while let Some(&(rung, percent)) = RUNGS.get(self.height)
-            && reaches(percent)
+            && reaches(rung, percent)
         {
             self.report(reading, log);
             (self.height, self.climbed_at) = (self.height + 1, now);
@@ -64,7 +67,7 @@ impl Ladder {
             self.report(reading, log);
         }
         if let Some(&(rung, percent)) = RUNGS[..self.height].last()
-            && !reaches(percent - HYSTERESIS_PERCENT)
+            && !reaches(rung, percent - HYSTERESIS_PERCENT)
             && now >= self.climbed_at + MIN_STAY
         {
             self.height -= 1;

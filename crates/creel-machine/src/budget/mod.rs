@@ -71,6 +71,8 @@ pub struct BudgetStatus {
     pub capacity_bytes: u64,
     pub container_bytes: u64,
     pub shuffle_bytes: u64,
+    /// Since the daemon started.
+    pub reclaimed_cache_bytes: u64,
 }
 
 #[derive(Clone)]
@@ -85,11 +87,18 @@ struct Shared {
 struct State {
     policy: Policy,
     reading: Reading,
-    next_ticket: u64,
+    last_ticket: u64,
     waiters: HashMap<u64, oneshot::Sender<Result<(), Refusal>>>,
     /// Something has changed since the last decision.
     has_news: bool,
     is_stopped: bool,
+}
+
+impl State {
+    fn next_number(&mut self) -> u64 {
+        self.last_ticket += 1;
+        self.last_ticket
+    }
 }
 
 /// A container's place in the budget. Hold it until the container has ended.
@@ -112,7 +121,7 @@ impl Budget {
         let state = Mutex::new(State {
             policy: Policy::new(config),
             reading: Reading::default(),
-            next_ticket: 0,
+            last_ticket: 0,
             waiters: HashMap::new(),
             has_news: false,
             is_stopped: false,
@@ -140,6 +149,17 @@ impl Budget {
         self.0.wake_driver(&mut state);
     }
 
+    /// Counts a container that has outlived the last daemon.
+    pub fn adopt(&self, size: Resources) -> Ticket {
+        self.let_in(&mut self.0.state.lock(), size)
+    }
+
+    fn let_in(&self, state: &mut State, size: Resources) -> Ticket {
+        let number = state.next_number();
+        state.policy.admission.let_in(self.0.started.elapsed(), number, size);
+        Ticket { budget: self.clone(), number }
+    }
+
     /// Waits until there is room for a container. Dropping the future leaves the queue.
     pub async fn admit(&self, size: Resources, is_master: bool) -> Result<Ticket, Refusal> {
         let (sender, answer) = oneshot::channel();
@@ -148,13 +168,11 @@ impl Budget {
             if state.is_stopped {
                 return Err(Refusal::Stopping);
             }
-            let number = state.next_ticket;
-            state.next_ticket += 1;
             let (config, now) = (state.policy.config, self.0.started.elapsed());
             if config.mode == BudgetMode::Off {
-                state.policy.admission.let_in(now, number, size);
-                return Ok(Ticket { budget: self.clone(), number });
+                return Ok(self.let_in(&mut state, size));
             }
+            let number = state.next_number();
             let queued = state.policy.admission.request(&config, now, number, size, is_master);
             if config.mode == BudgetMode::On {
                 queued?;
@@ -178,6 +196,7 @@ impl Budget {
             capacity_bytes: reading.capacity_bytes,
             container_bytes: reading.container_bytes,
             shuffle_bytes: reading.shuffle_bytes,
+            reclaimed_cache_bytes: reading.reclaimed_bytes,
         }
     }
 

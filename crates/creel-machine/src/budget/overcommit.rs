@@ -26,6 +26,8 @@ pub(super) struct Signs {
     /// The scheduler has handed out most of what is advertised.
     pub(super) is_wanted: bool,
     pub(super) is_idle: bool,
+    /// More than the node's own size is granted.
+    pub(super) is_overcommitted: bool,
 }
 
 #[derive(Debug)]
@@ -38,8 +40,7 @@ pub(super) struct Overcommit {
 }
 
 impl Overcommit {
-    pub(super) fn new() -> Self {
-        let start = Duration::ZERO;
+    pub(super) fn new(start: Duration) -> Self {
         Self { percent: OWN_PERCENT, changed_at: start, retreat: None, busy_at: start }
     }
 
@@ -60,7 +61,9 @@ impl Overcommit {
         }
         let (percent, reason) = self.wish(config, now, signs)?;
         if signs.trouble.is_some() {
-            self.retreat = Some((now, self.percent));
+            // Grants that are left from a larger size do not show its own to be too large.
+            let least = if signs.is_overcommitted { OWN_PERCENT + STEP_PERCENT } else { 0 };
+            self.retreat = Some((now, self.percent.max(least)));
         }
         (self.percent, self.changed_at) = (percent, now);
         Some(reason)
@@ -97,8 +100,7 @@ impl Overcommit {
         }
         let next = (self.percent + STEP_PERCENT).max(OWN_PERCENT);
         let is_barred = self.retreat.is_some_and(|(at, from)| {
-            !passed(at, REST_AFTER_RETREAT)
-                || (next > OWN_PERCENT && next >= from && !passed(at, MEMORY_OF_RETREAT))
+            !passed(at, REST_AFTER_RETREAT) || (next >= from && !passed(at, MEMORY_OF_RETREAT))
         });
         let is_useful = signs.is_wanted || next == OWN_PERCENT;
         (signs.has_room

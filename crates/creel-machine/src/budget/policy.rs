@@ -21,7 +21,7 @@ const LOAN_UNIT_BYTES: u64 = 64 << 20;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Reading {
     pub(super) own_size: Resources,
-    /// Includes containers adopted after a restart, which never queued.
+    /// By the enforcer's count, which follows containers that are resized.
     pub(super) granted: Resources,
     /// The real memory that containers and shuffle share.
     pub(super) capacity_bytes: u64,
@@ -76,19 +76,27 @@ pub(super) struct Policy {
     pub(super) admission: Admission,
     pub(super) ladder: Ladder,
     pub(super) overcommit: Overcommit,
+    /// At the last reading.
+    own_size: Resources,
 }
 
 impl Policy {
     pub(super) fn new(config: BudgetConfig) -> Self {
         let (admission, ladder) = Default::default();
-        Self { config, admission, ladder, overcommit: Overcommit::new() }
+        Self {
+            config,
+            admission,
+            ladder,
+            overcommit: Overcommit::new(Duration::ZERO),
+            own_size: Resources::default(),
+        }
     }
 
     /// In a new mode it starts over from the node's own size, and nobody waits.
     pub(super) fn configure(&mut self, now: Duration, config: BudgetConfig) {
         if std::mem::replace(&mut self.config, config).mode != config.mode {
             self.admission.let_all_in(now);
-            (self.ladder, self.overcommit) = (Ladder::default(), Overcommit::new());
+            (self.ladder, self.overcommit) = (Ladder::default(), Overcommit::new(now));
         }
     }
 
@@ -99,8 +107,12 @@ impl Policy {
         reading: &Reading,
         own_shuffle_bytes: u64,
     ) -> Decision {
+        if std::mem::replace(&mut self.own_size, reading.own_size) != reading.own_size {
+            // Whoever sets a size means that size, and what was learned of the old one is void.
+            self.overcommit = Overcommit::new(now);
+        }
         let mut log = Vec::new();
-        self.ladder.handle(now, reading, self.can_overflow(reading, own_shuffle_bytes), &mut log);
+        self.ladder.handle(now, reading, self.highest_rung(reading, own_shuffle_bytes), &mut log);
         let answers = self.admission.settle(&self.config, now, self.room(now, reading));
         let signs = self.signs(now, reading, own_shuffle_bytes);
         let reason = self.overcommit.handle(&self.config, now, signs);
@@ -123,11 +135,17 @@ impl Policy {
         if admitted.memory_mb > reading.granted.memory_mb { admitted } else { reading.granted }
     }
 
-    /// False while containers keep within their grants, and those fit beside all that shuffle may hold.
-    fn can_overflow(&self, reading: &Reading, own_shuffle_bytes: u64) -> bool {
+    /// How far the ladder may have to go. A node that can keep every promise is full, but safe.
+    fn highest_rung(&self, reading: &Reading, own_shuffle_bytes: u64) -> Option<Rung> {
         let granted_bytes = self.granted(reading).memory().0;
-        let at_worst = granted_bytes.saturating_add(reading.shuffle_bytes.max(own_shuffle_bytes));
-        reading.container_bytes > granted_bytes || at_worst > reading.capacity_bytes
+        let fits_beside = |bytes| granted_bytes.saturating_add(bytes) <= reading.capacity_bytes;
+        if reading.container_bytes > granted_bytes || !fits_beside(0) {
+            Some(Rung::Evict)
+        } else if fits_beside(reading.shuffle_bytes.max(own_shuffle_bytes)) {
+            None
+        } else {
+            Some(Rung::ReclaimCache)
+        }
     }
 
     /// What containers use now or may soon. Their grants bound the guess, but not the measure.
@@ -146,6 +164,7 @@ impl Policy {
         let guaranteed_bytes = reading.own_size.memory().0.min(reading.capacity_bytes);
         Room {
             promised_bytes: guaranteed_bytes.saturating_sub(self.granted(reading).memory().0),
+            largest_bytes: guaranteed_bytes.max(reading.share(ADMIT_UP_TO_PERCENT)),
             spare_bytes: self.spare_bytes(now, reading, ADMIT_UP_TO_PERCENT),
             has_spare_cpu: reading.cpu_percent <= self.config.max_cpu_percent,
             is_closed: self.ladder.has_reached(Rung::StopAdmitting),
@@ -177,6 +196,7 @@ impl Policy {
             has_room: is_calm && (can_take_more || self.overcommit.percent < OWN_PERCENT),
             is_wanted: granted.memory_mb >= advertised.memory_mb / 4 * 3
                 || granted.vcores >= advertised.vcores,
+            is_overcommitted: granted.memory_mb > own.memory_mb,
             is_idle: granted.memory_mb < own.memory_mb / 2 && granted.vcores < own.vcores,
         }
     }

@@ -1,22 +1,32 @@
 //! A seeded day on unlike nodes, under the production policy and again at a fixed size.
 
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use creel_model::events::budget::{BudgetEvent, ResizeReason};
 
 use super::*;
-use crate::ledger::MIN_CAPACITY_BYTES;
+use crate::ledger::{Account, Lease, MIN_CAPACITY_BYTES};
 
 const STEP_SECONDS: u64 = 10;
 const DAY_SECONDS: u64 = 86_400;
 const RAMP_SECONDS: u64 = 40;
 const GB: u64 = 1 << 30;
+const OWN_SHUFFLE_BYTES: u64 = 2 * GB;
+const LEASE_BYTES: u64 = 256 << 20;
+/// When every container of a stormy node fills its grant.
+const STORM: std::ops::Range<u64> = 7200..7800;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     /// Containers use 30 to 60% of their grant, and one in fifty later fills it.
     Wasteful,
+    /// The same, but for ten minutes of the night all fill their grants at once.
+    Stormy,
     Honest,
+    /// Honest, on a node whose own size is all of its capacity.
+    Tight,
     CpuBound,
 }
 
@@ -33,14 +43,15 @@ struct Job {
 impl Job {
     fn draw(random: &mut fastrand::Rng, kind: Kind, ticket: u64) -> Self {
         let size = Resources::new(1024 << random.u32(1..4), 1);
-        let percent_used = random.u64(if kind == Kind::Honest { 90..=100 } else { 30..=60 });
+        let is_honest = matches!(kind, Kind::Honest | Kind::Tight);
+        let percent_used = random.u64(if is_honest { 90..=100 } else { 30..=60 });
         let (surges, length) = (random.u32(..50) == 0, random.u64(300..2400));
         Self { ticket, size, percent_used, surges, length, age: 0 }
     }
 
-    fn used_bytes(&self) -> u64 {
-        let percent =
-            if self.surges && self.age > self.length / 2 { 100 } else { self.percent_used };
+    fn used_bytes(&self, is_storm: bool) -> u64 {
+        let is_full = is_storm || self.surges && self.age > self.length / 2;
+        let percent = if is_full { 100 } else { self.percent_used };
         self.size.memory().0 / 100 * percent * self.age.min(RAMP_SECONDS) / RAMP_SECONDS
     }
 }
@@ -56,10 +67,43 @@ struct Tally {
     utilization: f64,
 }
 
+/// Pushes that come in bursts, and a disk that writes half of what is buffered in each step.
+struct Shuffle {
+    ledger: Ledger,
+    account: Account,
+    leases: Vec<Lease>,
+}
+
+impl Shuffle {
+    fn new() -> Self {
+        let ledger = Ledger::new(OWN_SHUFFLE_BYTES.try_into().unwrap());
+        Self { account: ledger.account(), leases: Vec::new(), ledger }
+    }
+
+    /// Returns the bytes in use.
+    fn step(&mut self, allowed_bytes: u64, pushed_bytes: u64) -> u64 {
+        self.ledger.set_capacity(allowed_bytes.try_into().unwrap());
+        self.leases.truncate(self.leases.len() / 2);
+        let kept = self.leases.len();
+        for _ in 0..pushed_bytes / LEASE_BYTES {
+            let reservation = pin!(self.account.reserve(LEASE_BYTES.try_into().unwrap()));
+            match reservation.poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(lease) => self.leases.push(lease),
+                Poll::Pending => break,
+            }
+        }
+        let used_bytes = self.ledger.usage().used_bytes as u64;
+        assert_eq!(used_bytes, self.leases.len() as u64 * LEASE_BYTES, "each byte has one holder");
+        assert!(self.leases.len() == kept || used_bytes <= allowed_bytes, "none is lent twice");
+        used_bytes
+    }
+}
+
 struct Node {
     kind: Kind,
     random: fastrand::Rng,
     policy: Option<Policy>,
+    shuffle: Shuffle,
     reading: Reading,
     advertised: Resources,
     container_limit_bytes: u64,
@@ -73,13 +117,15 @@ impl Node {
     fn new(seed: u64, kind: Kind, policy: Option<Policy>) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let capacity_bytes = (64 << random.u32(..4)) * GB;
-        let own_size = Resources::new((capacity_bytes >> 20) * 80 / 100, 1024);
+        let own_percent = if kind == Kind::Tight { 100 } else { 80 };
+        let own_size = Resources::new((capacity_bytes >> 20) * own_percent / 100, 1024);
         let reading = Reading { own_size, capacity_bytes, ..Reading::default() };
         let (queued, running, tickets, retreats) = Default::default();
         Self {
             kind,
             random,
             policy,
+            shuffle: Shuffle::new(),
             reading,
             advertised: own_size,
             container_limit_bytes: capacity_bytes,
@@ -96,7 +142,8 @@ impl Node {
         tally.finished += ended.len() as u64;
         tally.work += ended.iter().map(|job| job.length * job.size.memory_mb / 1024).sum::<u64>();
         self.running.iter_mut().for_each(|job| job.age += STEP_SECONDS);
-        let used = |jobs: &[Job]| jobs.iter().map(Job::used_bytes).sum::<u64>();
+        let is_storm = self.kind == Kind::Stormy && STORM.contains(&second);
+        let used = |jobs: &[Job]| jobs.iter().map(|job| job.used_bytes(is_storm)).sum::<u64>();
         while used(&self.running) > self.container_limit_bytes {
             ended.extend(self.running.pop());
             tally.evicted += 1;
@@ -137,7 +184,7 @@ impl Node {
     fn decide(&mut self, second: u64, ended: &[Job], tally: &mut Tally) {
         let Some(policy) = &mut self.policy else { return };
         ended.iter().for_each(|job| policy.admission.release(job.ticket));
-        let (now, own_shuffle) = (Duration::from_secs(second), 2 * GB);
+        let (now, own_shuffle) = (Duration::from_secs(second), OWN_SHUFFLE_BYTES);
         let decision = policy.handle(now, &self.reading, own_shuffle);
         for (ticket, answer) in decision.answers {
             let place =
@@ -156,7 +203,7 @@ impl Node {
         self.container_limit_bytes =
             decision.container_limit_bytes.unwrap_or(self.reading.capacity_bytes);
         let lent = decision.shuffle_capacity_bytes;
-        self.reading.shuffle_bytes = self.random.u64(..=lent.min(2 * own_shuffle));
+        self.reading.shuffle_bytes = self.shuffle.step(lent, self.random.u64(..=2 * own_shuffle));
 
         assert!(lent >= MIN_CAPACITY_BYTES as u64);
         let fits = lent + self.reading.container_bytes <= self.reading.share(80);
@@ -184,8 +231,13 @@ fn day(kind: Kind, seeds: std::ops::Range<u64>, has_budget: bool) -> Tally {
 #[test]
 fn a_simulated_day_gains_where_requests_are_wasteful_and_costs_little_elsewhere() {
     let tenth = if std::env::var_os("CREEL_LONG").is_some() { 100 } else { 1 };
-    let fleet =
-        [(Kind::Wasteful, 0..6, 1.5), (Kind::Honest, 6..8, 0.97), (Kind::CpuBound, 8..10, 0.97)];
+    let fleet = [
+        (Kind::Wasteful, 0..4, 1.5),
+        (Kind::Stormy, 4..6, 1.5),
+        (Kind::Honest, 6..7, 0.97),
+        (Kind::Tight, 7..8, 0.97),
+        (Kind::CpuBound, 8..10, 0.97),
+    ];
     for (kind, tenths, least_gain) in fleet {
         let seeds = tenths.start * tenth..tenths.end * tenth;
         let [fixed, budget] = [false, true].map(|has_budget| day(kind, seeds.clone(), has_budget));
@@ -197,6 +249,6 @@ fn a_simulated_day_gains_where_requests_are_wasteful_and_costs_little_elsewhere(
         );
         println!("  fixed {fixed:?}\n  budget {budget:?}");
         assert!(gain >= least_gain);
-        assert!(budget.evicted * 100 < budget.finished);
+        assert!(budget.evicted * 100 < budget.finished || kind == Kind::Stormy);
     }
 }

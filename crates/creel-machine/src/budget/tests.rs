@@ -37,8 +37,11 @@ impl Bench {
             container_bytes: used_gb * GB,
             ..Reading::default()
         };
+        let calm = Reading { capacity_bytes: reading.capacity_bytes, ..Reading::default() };
         let (now, log, answers) = Default::default();
-        Self { policy: Policy::new(config()), reading, now, log, answers }
+        let mut policy = Policy::new(config());
+        policy.handle(now, &Reading { own_size: reading.own_size, ..calm }, OWN_SHUFFLE);
+        Self { policy, reading, now, log, answers }
     }
 
     fn run(&mut self, seconds: u32) -> Decision {
@@ -197,6 +200,10 @@ fn a_full_node_that_can_keep_every_promise_takes_no_step() {
     assert_eq!(bench.run(60).shuffle_capacity_bytes, OWN_SHUFFLE);
     assert_eq!(bench.log, []);
 
+    bench.reading.granted = gigabytes(99);
+    let tight = bench.run(60);
+    assert_eq!((bench.policy.ladder.rung(), tight.offer), (Some(Rung::ReclaimCache), None));
+
     bench.reading.granted = gigabytes(90);
     bench.run(1);
     assert_eq!(bench.policy.ladder.rung(), Some(Rung::StopAdmitting), "they pass their grants");
@@ -227,4 +234,36 @@ fn a_lower_factor_applies_at_once_and_another_mode_starts_over() {
     bench.request(1, 90, false).unwrap();
     bench.policy.configure(bench.now, BudgetConfig::default());
     assert_eq!((bench.policy.overcommit.percent, bench.policy.admission.length()), (100, 0));
+}
+
+#[test]
+fn a_new_own_size_is_advertised_as_it_is_and_grown_from_afresh() {
+    let mut bench = Bench::new(160, 40);
+    bench.run(300);
+    bench.reading.own_size = gigabytes(50);
+    assert_eq!(bench.run(30).offer, None);
+    assert_eq!(bench.run(1).offer, Some(gigabytes(55)));
+}
+
+#[test]
+fn a_node_whose_own_size_fails_stays_below_it_but_not_one_that_retreats_through_it() {
+    let (at_own, mut overcommitted) = (Bench::new(80, 76), Bench::new(160, 40));
+    overcommitted.run(300);
+    overcommitted.reading.memory_stall_percent = 30.0;
+    for (mut bench, percent) in [(at_own, 80), (overcommitted, 100)] {
+        bench.run(5);
+        bench.reading.container_bytes = 95 * GB;
+        bench.run(5);
+        (bench.reading.container_bytes, bench.reading.memory_stall_percent) = (76 * GB, 0.0);
+        bench.run(3600);
+        assert_eq!(bench.policy.overcommit.percent, percent);
+    }
+}
+
+#[test]
+fn a_container_that_can_never_fit_holds_nobody_up() {
+    let mut bench = Bench::new(0, 0);
+    bench.request(1, 90, true).unwrap();
+    bench.request(2, 8, false).unwrap();
+    assert_eq!(bench.run(1).answers, [(2, Ok(()))]);
 }

@@ -3,7 +3,7 @@
 //! The job is a master and 23 tasks. Each uses 40% of its grant, and grows by 1 MB every 100 ms
 //! after the signal. A task then works for a second. One that is killed runs again, at full size.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use creel_wire::yarn::ContainerStatus;
@@ -37,6 +37,7 @@ pub struct Outcome {
     pub evicted: usize,
     /// Every other end but success: the kernel's kills, failed system calls, the master's death.
     pub failures: Vec<String>,
+    /// What the killed had spent since the signal.
     pub cpu_seconds_lost: f64,
     /// From the signal until all tasks had succeeded, if they did.
     pub duration: Option<Duration>,
@@ -76,6 +77,8 @@ pub fn run(arrangement: Arrangement) -> Outcome {
         shuffled: Err("the daemon died".to_owned()),
         log: String::new(),
     };
+    let spent_before: BTreeMap<_, _> =
+        tenants.live.keys().map(|id| (*id, tenants.progress(*id).cpu_seconds)).collect();
     tenants.node.scratch.write("surge", "");
     let started = Instant::now();
     wait_until("the job ends", || {
@@ -84,7 +87,10 @@ pub fn run(arrangement: Arrangement) -> Outcome {
             return true;
         }
         for (task, status) in tenants.take_ended().into_iter().filter(|it| it.1.exit_status != 0) {
-            outcome.record_loss(&tenants, &task, &status);
+            let id = status.id.into();
+            outcome.cpu_seconds_lost +=
+                tenants.progress(id).cpu_seconds - spent_before.get(&id).unwrap_or(&0.0);
+            outcome.record_loss(&task, &status);
             backlog.push_back(Task { used_mb: Task::FULL_MB, ..task });
         }
         launch_what_fits(&mut tenants, &mut backlog);
@@ -99,9 +105,8 @@ pub fn run(arrangement: Arrangement) -> Outcome {
 }
 
 impl Outcome {
-    fn record_loss(&mut self, tenants: &Tenants, task: &Task, status: &ContainerStatus) {
-        let ContainerStatus { id, exit_status, diagnostics, .. } = status;
-        self.cpu_seconds_lost += tenants.progress((*id).into()).cpu_seconds;
+    fn record_loss(&mut self, task: &Task, status: &ContainerStatus) {
+        let ContainerStatus { exit_status, diagnostics, .. } = status;
         if !task.is_master && diagnostics.contains("evicted because the node is short of memory") {
             self.evicted += 1;
         } else {

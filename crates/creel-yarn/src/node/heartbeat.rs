@@ -363,18 +363,25 @@ impl Session {
     async fn ask_admin(&mut self, size: Resources) {
         let config = &self.node.config;
         let active = config.trackers.iter().position(|address| address == self.tracker.address());
+        let mut is_refused = true;
         let reply = match active.and_then(|index| config.admins.get(index)) {
             Some(address) => {
                 let admin = Client::new(address, Login::User(config.user.clone()));
                 let request =
                     ResizeNodes { nodes: vec![NodeSize::new(self.node.id.clone(), size)] };
                 let reply = admin.with_call_time(SIDE_CALL_TIME).call(&request).await;
+                is_refused = reply.as_ref().is_err_and(|error| error.exception().is_some());
                 // A remote message goes on with a stack trace.
                 reply.map(drop).map_err(|error| error.to_string().lines().take(1).collect())
             }
             None => Err("the node does not use the administration protocol".to_owned()),
         };
-        self.node.change_sizing(|sizing| sizing.handle_admin_reply(size, reply));
+        self.node.change_sizing(|sizing| {
+            sizing.handle_admin_reply(size, reply);
+            if is_refused {
+                sizing.expect_no_echo();
+            }
+        });
     }
 
     async fn resynchronize(&mut self, reason: String) -> Next {

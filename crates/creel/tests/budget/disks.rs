@@ -5,7 +5,7 @@ use std::process::Command;
 
 use creel_testkit::celeborn::Cluster;
 use creel_testkit::scripted::{Job, ScriptedNode};
-use creel_testkit::{Run, Scratch, needs_root, wait_for, wait_until};
+use creel_testkit::{Run, Scratch, guard, needs_root, wait_for, wait_until};
 
 const MB: u64 = 1 << 20;
 
@@ -20,6 +20,7 @@ impl Drop for Mounted {
 #[test]
 fn spill_and_logs_count_in_the_space_and_load_that_the_master_is_told() {
     needs_root!();
+    guard::take_turn();
     let scratch = Scratch::new();
     let (image, disk) = (scratch.join("image"), Mounted(scratch.folder("disk")));
     Command::new("mkfs.ext4").arg("-q").arg(&image).arg("256M").run().success();

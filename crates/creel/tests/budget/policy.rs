@@ -2,12 +2,13 @@
 
 use creel_model::{ContainerId, Resources};
 use creel_testkit::scripted::{Job, NodePlan, ScriptedNode};
-use creel_testkit::{Run, needs_root, wait_until};
+use creel_testkit::{Run, Signal, guard, needs_root, wait_until};
 
 const MODE: &str = "creel.budget.mode";
 
 /// A node of 256 MB with 400 MB of real memory, which ignores the load of other tests.
 fn small_node() -> NodePlan {
+    guard::take_turn();
     ScriptedNode::plan()
         .set("yarn.nodemanager.resource.memory-mb", 256)
         .set("creel.memory.node-limit", "400m")
@@ -83,8 +84,12 @@ fn the_cache_of_spill_and_logs_is_reclaimed_and_counted_before_admission_stops()
 
     run(&mut node, 32, "dd if=/dev/zero bs=366M count=1 | sleep 600");
     let step = node.creel.process.wait_for_line("starts reclaiming page cache");
-    assert!(step.contains(" of 400 MB in use") && step.contains("; 16"), "{step}");
-    assert_eq!(node.creel.status()["nodes"][0]["budget"]["rung"], "reclaim_cache");
+    assert!(step.contains(" of 400 MB in use") && step.ends_with(" freed"), "{step}");
+    let budget = || node.creel.status()["nodes"][0]["budget"].take();
+    wait_until("both files are dropped", || {
+        budget()["reclaimed_cache_bytes"].as_u64() >= Some(16 << 20)
+    });
+    assert_eq!(budget()["rung"], "reclaim_cache");
 }
 
 #[test]
@@ -124,4 +129,23 @@ fn nothing_is_overcommitted_while_containers_use_all_the_cpu_that_they_may() {
         let id = node.launch(Job::shell("true").size(32, 1));
         node.finished(id).exit_status == -102
     });
+}
+
+#[test]
+fn a_resize_ends_overcommit_and_adopted_containers_count_against_the_new_size() {
+    let mut node = small_node().set(MODE, "on").set("creel.budget.warm-up", "24h").start();
+    let first = run(&mut node, 256, "sleep 600");
+    wait_for_size(&mut node, Resources::new(307, 4));
+    node.creel.command(["resize", "--memory", "380m"]).run().success();
+    node.wait_for_heartbeats(5);
+    assert_eq!(node.manager.script().size, Resources::new(380, 4));
+
+    node.restart(Signal::KILL);
+    let burst = [(); 3].map(|()| node.launch(Job::shell("sleep 600").size(100, 1)));
+    let queued = |node: &ScriptedNode| node.creel.status()["nodes"][0]["budget"]["queued"].take();
+    wait_until("only one fits", || {
+        node.creel.status()["containers_running"] == 2 && queued(&node) == 2
+    });
+    node.stop(first);
+    burst.into_iter().for_each(|id| node.wait_until_running(id));
 }

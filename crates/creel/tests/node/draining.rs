@@ -45,6 +45,9 @@ fn without_admin_rights_it_advertises_the_minimum_returns_containers_and_says_so
     assert_eq!(node.manager.script().size, Resources::new(128, 1));
     let late = node.launch(Job::shell("true"));
     assert_eq!(node.finished(late).exit_status, ExitStatus::PREEMPTED.0);
+
+    node.manager.script().next_reply.resource = Some(NOTHING.into());
+    node.creel.process.wait_for_line("0 MB and 0 vcores, set by the ResourceManager");
 }
 
 #[test]

@@ -7,11 +7,14 @@ mod own_size;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
+
 use creel_model::Resources;
 
 pub(super) use own_size::OwnSize;
 
 const NOTHING: Resources = Resources::new(0, 0);
+const MAX_DISPLACED: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
@@ -33,6 +36,9 @@ pub(super) struct Sizing {
     pinned: bool,
     /// A size that the node asked for itself, and that a reply will bring back.
     echo: Option<Resources>,
+    /// Sizes of overcommit or of a drain that the ResourceManager overrode, each with the own size
+    /// of the time. When a decommission is cancelled, `RMNodeImpl` hands such a size back.
+    displaced: VecDeque<(Resources, OwnSize)>,
     admin_refusal: Option<String>,
 }
 
@@ -47,6 +53,7 @@ impl Sizing {
             last_told: None,
             pinned: false,
             echo: None,
+            displaced: VecDeque::new(),
             admin_refusal: None,
         }
     }
@@ -103,6 +110,11 @@ impl Sizing {
     }
 
     pub(super) fn set_own(&mut self, own: OwnSize) {
+        self.displaced.clear();
+        self.replace_own(own);
+    }
+
+    fn replace_own(&mut self, own: OwnSize) {
         if own.size() != self.own.size() {
             self.offer = None;
         }
@@ -132,9 +144,21 @@ impl Sizing {
         if self.echo.take_if(|asked| *asked == size).is_some() {
             return;
         }
-        if self.advertised.replace(size) != Some(size) || self.pinned && self.own.size() != size {
-            self.set_own(self.own.assigned(Some(size)));
+        let before = self.advertised.replace(size);
+        let returned = self.displaced.iter().find(|(was, _)| *was == size && !self.pinned);
+        if let Some(&(_, own)) = returned {
+            self.set_own(own);
+        } else if before != Some(size) || self.pinned && self.own.size() != size {
+            let passing = before.filter(|before| *before != self.own.size());
+            self.displaced.extend(passing.map(|passing| (passing, self.own)));
+            self.displaced.drain(..self.displaced.len().saturating_sub(MAX_DISPLACED));
+            self.replace_own(self.own.assigned(Some(size)));
         }
+    }
+
+    /// The ResourceManager has answered the last admin call with a refusal, so no echo will come.
+    pub(super) fn expect_no_echo(&mut self) {
+        self.echo = None;
     }
 
     pub(super) fn handle_admin_reply(&mut self, asked: Resources, reply: Result<(), String>) {

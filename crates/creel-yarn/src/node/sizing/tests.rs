@@ -91,3 +91,22 @@ fn a_refusal_teaches_the_real_minimum_once() {
     assert!(!sizing.handle_refusal(refusal));
     assert!(!sizing.handle_refusal("Disallowed NodeManager from worker"));
 }
+
+#[test]
+fn a_cancelled_decommission_does_not_make_overcommit_or_a_drain_the_nodes_own_size() {
+    let (mut overcommitted, mut draining) = (registered(), registered());
+    overcommitted.offer = Some(gb(8));
+    register(&mut overcommitted);
+    draining.set_draining(true);
+    draining.handle_admin_reply(NOTHING, Ok(()));
+    draining.handle_reply(Some(NOTHING));
+    for mut sizing in [overcommitted, draining] {
+        let original = sizing.advertised();
+        for told in [gb(6), gb(3), original] {
+            sizing.handle_reply(Some(told));
+        }
+        sizing.set_draining(false);
+        assert_eq!((sizing.wanted(), sizing.own.source()), (gb(4), SizeSource::Settings));
+        assert_eq!(sizing.next_step(), Some(Step::Register));
+    }
+}

@@ -20,7 +20,7 @@ use creel_yarn::node::{self as yarn, Departure, LogReports, NodeConfig, NodePart
 use tokio_util::task::AbortOnDropHandle;
 
 use super::steering::Steering;
-use super::{ShuffleRole, Stop, stable_name};
+use super::{ShuffleRole, Stop, drain, stable_name};
 use crate::daemon::listeners::{Listeners, Web, reachable_name};
 use crate::daemon::status::NodeStatus;
 
@@ -125,6 +125,8 @@ impl Bound {
         let shuffle_folders = shuffle.map_or(&[][..], |role| &role.folders);
         let data_folders = [shuffle_folders, &config.local_dirs, &config.log_dirs].concat();
         let containers = Containers::start(config, collaborators).await?;
+        // Before the port serves. The node decides whether the drain goes on once both roles are up.
+        containers.set_draining(drain::was_ordered(dir));
         let parts = NodeParts {
             host,
             listener,

@@ -1,5 +1,7 @@
 //! Empties a node: neither role takes new work, and what is there runs its course.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use creel_containers::Phase;
 use creel_linux::files::{self, Durability};
@@ -45,6 +47,11 @@ impl DrainStatus {
     }
 }
 
+/// Whether the last daemon in `dir` was draining.
+pub(super) fn was_ordered(dir: &Path) -> bool {
+    dir.join(MARK).exists()
+}
+
 impl Node {
     /// Also records the order for the next daemon. Blocks.
     pub fn order_drain(&self, draining: bool) {
@@ -58,7 +65,7 @@ impl Node {
     /// A drain that a restart cut short goes on. One that had finished was for the sake of that
     /// restart, and ends with it.
     pub(super) fn resume_drain(&self) {
-        if self.dir.join(MARK).exists() {
+        if was_ordered(&self.dir) {
             let status = DrainStatus { untold: false, ..self.drain_status() };
             let is_unfinished = status.remaining().next().is_some();
             let outcome = if is_unfinished { "goes on" } else { "is over" };
