@@ -34,6 +34,8 @@ pub(super) struct Load {
     /// 0 stands for no measurement.
     pub flush_nanos: i64,
     pub fetch_nanos: i64,
+    /// What each request waits on top, because the device is busy.
+    pub queueing_nanos: i64,
     pub measured_ago: Duration,
     pub active_slots: i64,
     pub disks_of_worker: usize,
@@ -86,12 +88,14 @@ impl Gradient {
 }
 
 /// One timing of each disk. A missing one is the median of the rest, and an old one fades towards it.
+/// Queueing comes on top of either, and is no measurement that could sway the median.
 fn believed(loads: &[Load], half_life: Duration, timing: impl Fn(&Load) -> i64) -> Vec<f64> {
     let measured = |load: &Load| Some(timing(load) as f64).filter(|nanos| *nanos > 0.0);
     let typical = median(loads.iter().filter_map(measured).collect());
     let believe = |load: &Load| {
         let trust = 0.5_f64.powf(load.measured_ago.div_duration_f64(half_life));
-        measured(load).map_or(typical, |nanos| typical + (nanos - typical) * trust)
+        let timing = measured(load).map_or(typical, |nanos| typical + (nanos - typical) * trust);
+        timing + load.queueing_nanos.max(0) as f64
     };
     loads.iter().map(believe).collect()
 }

@@ -147,9 +147,11 @@ impl Allocation<'_> {
                 let phase = (first_phase + rank as f64 / healthy.len() as f64).fract();
                 disks.push(DiskIndex { worker: position, disk: *index });
                 seats.push(Seat { domain, weight: 0.0, phase, free_slots });
+                let (flush_nanos, fetch_nanos) = info.measured_nanos();
                 loads.push(Load {
-                    flush_nanos: info.flush_nanos,
-                    fetch_nanos: info.fetch_nanos,
+                    flush_nanos,
+                    fetch_nanos,
+                    queueing_nanos: info.queueing_nanos,
                     measured_ago: self.now.duration_since(disk.measured_at),
                     active_slots: info.active_slots,
                     disks_of_worker: healthy.len(),

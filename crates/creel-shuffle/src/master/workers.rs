@@ -91,10 +91,10 @@ impl Worker {
     }
 
     pub fn update_disks(&mut self, reported: Vec<DiskInfo>, now: Instant) {
-        let reading = |info: &DiskInfo| (info.flush_nanos, info.fetch_nanos);
         let disk = |info: DiskInfo| {
             let unchanged = self.disks.iter().find(|old| {
-                old.info.mount_point == info.mount_point && reading(&old.info) == reading(&info)
+                old.info.mount_point == info.mount_point
+                    && old.info.measured_nanos() == info.measured_nanos()
             });
             Disk { measured_at: unchanged.map_or(now, |old| old.measured_at), info }
         };

@@ -226,6 +226,7 @@ fn describe(disk: &Disk) -> DiskInfo {
         total_bytes: signed(status.total_bytes),
         flush_nanos: signed(status.flush_nanos.saturating_add(status.queueing_nanos())),
         fetch_nanos: signed(status.fetch_nanos.saturating_add(status.queueing_nanos())),
+        queueing_nanos: signed(status.queueing_nanos()),
         active_slots: signed(status.open_partitions as u64),
         storage_type: disk.config.storage_type.into(),
         status: i32::from(match status.condition {

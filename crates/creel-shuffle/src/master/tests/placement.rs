@@ -65,6 +65,21 @@ fn a_disk_that_was_never_measured_counts_as_typical() {
 }
 
 #[test]
+fn a_busy_disk_gets_less_than_an_idle_one_whether_or_not_any_was_measured() {
+    let busy = |name, queueing_ms| {
+        let nanos = queueing_ms * MILLISECOND_NANOS;
+        DiskInfo { flush_nanos: nanos, queueing_nanos: nanos, ..disk(name, queueing_ms) }
+    };
+    let mut quiet = Scene::new(&[]);
+    quiet.join("a", "/rack", vec![disk("1", 0), disk("2", 0), busy("spill", 2)]);
+    assert_shares(&quiet.shares(1100), &[500, 500, 100]);
+
+    let mut measured = Scene::new(&[]);
+    measured.join("a", "/rack", vec![disk("1", 9), disk("2", 9), busy("spill", 1)]);
+    assert_shares(&measured.shares(1700), &[600, 600, 500]);
+}
+
+#[test]
 fn a_disk_once_measured_slow_still_gets_slots_of_small_shuffles() {
     let mut scene = Scene::new(&[]);
     scene.join("a", "/rack", vec![disk("1", 1), disk("2", 1), disk("slow", 1_000_000)]);

@@ -156,6 +156,17 @@ pub struct DiskInfo {
     pub storage_type: i32,
     #[prost(int64, tag = "8")]
     pub total_bytes: i64,
+    /// creel's own field, which Java skips: the part of each time that is a wait for a busy device.
+    #[prost(int64, tag = "1001")]
+    pub queueing_nanos: i64,
+}
+
+impl DiskInfo {
+    /// The times of a flush and of a fetch as they were measured, without the queueing.
+    pub fn measured_nanos(&self) -> (i64, i64) {
+        let measured = |nanos: i64| nanos.saturating_sub(self.queueing_nanos);
+        (measured(self.flush_nanos), measured(self.fetch_nanos))
+    }
 }
 
 /// Its text, `` `tenant`.`name` ``, is the key of usage maps. Java refuses a key with an empty part.
