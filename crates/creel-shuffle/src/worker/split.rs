@@ -30,7 +30,9 @@ impl SplitPolicy {
     /// Partitions fill at the same pace, so with one threshold every map task would ask the driver
     /// about all of them at once.
     fn threshold(&self, options: &ShuffleOptions, slot: Slot) -> f64 {
-        options.split_threshold_bytes as f64 * (1.0 - self.spread * slot.stagger())
+        // A map partition has only one writer.
+        let spread = if options.map_partitions { 0.0 } else { self.spread };
+        options.split_threshold_bytes as f64 * (1.0 - spread * slot.stagger())
     }
 }
 

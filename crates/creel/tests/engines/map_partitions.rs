@@ -1,9 +1,12 @@
 //! Flink's protocol from a bare client, which can withhold credit and lose a partition on cue.
 
+use std::fs;
+use std::process::Command;
+
 use bytes::Bytes;
-use creel_testkit::shuffle::{Connection, Pusher, RawShuffle, Worker};
-use creel_testkit::{Scratch, Signal, wait_until};
-use creel_wire::celeborn::control::{PartitionType, Status};
+use creel_testkit::shuffle::{self, Connection, Pusher, RawShuffle, Worker};
+use creel_testkit::{Run, Scratch, Signal, wait_until};
+use creel_wire::celeborn::control::{Destroy, PartitionType, SplitMode, Status};
 use creel_wire::celeborn::data::fetch::{FetchRequest, OpenStream, StreamHandle};
 use creel_wire::celeborn::data::flink::{Credit, MOVE_ON, PARTITION_LOST, RegionRequest, Step};
 use creel_wire::celeborn::data::{Header, RpcBody};
@@ -37,9 +40,17 @@ fn write_region(pusher: &mut Pusher, region: u32, broadcast: bool, batches: &[(u
 }
 
 fn open(reader: &mut Connection, first: i32, last: i32) -> Result<i64, String> {
+    open_with_credit(reader, (first, last), 0)
+}
+
+fn open_with_credit(
+    reader: &mut Connection,
+    (start_map, end_map): (i32, i32),
+    initial_credit: u32,
+) -> Result<i64, String> {
     let (shuffle_key, file_name) = ("flink-0".into(), "0-0-0".into());
     let open =
-        OpenStream { shuffle_key, file_name, start_map: first, end_map: last, ..<_>::default() };
+        OpenStream { shuffle_key, file_name, start_map, end_map, initial_credit, ..<_>::default() };
     reader.send_request(FetchRequest::Open(open).to_bytes()).unwrap();
     Ok(RpcBody::decode(reader.answer()?).unwrap().message::<StreamHandle>().unwrap().stream_id)
 }
@@ -66,6 +77,24 @@ fn read_to_end(reader: &mut Connection, stream: i64) -> String {
             other => panic!("unexpected {other:?}"),
         }
     }
+}
+
+fn read(shuffle: &RawShuffle, subpartition: i32) -> String {
+    let mut reader = Connection::to(shuffle.worker.fetch_port);
+    let stream = open(&mut reader, subpartition, subpartition).unwrap();
+    read_to_end(&mut reader, stream)
+}
+
+/// Reading fails at once, and in a way that makes Flink run the producer again.
+#[track_caller]
+fn assert_lost(shuffle: &RawShuffle) {
+    let mut reader = Connection::to(shuffle.worker.fetch_port);
+    let error =
+        open(&mut reader, 0, 0).err().unwrap_or_else(|| match reader.receive().unwrap().header {
+            Header::StreamFailure { error, .. } => error,
+            other => panic!("unexpected {other:?}"),
+        });
+    assert!(error.contains(PARTITION_LOST), "{error}");
 }
 
 #[test]
@@ -117,10 +146,51 @@ fn a_reader_that_grants_no_credit_stalls_only_itself() {
 }
 
 #[test]
+fn a_reader_that_grants_no_credit_keeps_nothing_in_memory() {
+    let worker = Worker::start(&[
+        ("celeborn.worker.directMemoryRatioForMemoryFileStorage", "0.5"),
+        ("celeborn.worker.flusher.buffer.size", "8m"),
+    ]);
+    let (shuffle, text) = (map_partitions(&worker), "x".repeat(512 << 10));
+    write_region(&mut shuffle.reserve(0..1).pusher(), 0, false, &[(0, text.as_str()); 8]);
+    shuffle.commit(0..1);
+    let mut reader = Connection::to(shuffle.worker.fetch_port);
+    let stream_id = open(&mut reader, 0, 0).unwrap();
+    assert_eq!(reader.receive().unwrap().header, Header::Backlog { stream_id, batches: 8 });
+    assert!(worker.figure("/buffers/used_bytes") >= 4 << 20);
+
+    // More than the whole budget, in pieces that are each smaller than the stalled partition.
+    let other = worker.shuffle("spark", 0);
+    let mut pusher = other.reserve(0..160).pusher();
+    (0..160).for_each(|partition| pusher.store(partition, &shuffle::batch(0, 0, 512 << 10)));
+    let primary_ids = (0..160).map(|partition| format!("{partition}-0")).collect();
+    other.ask(&Destroy { shuffle_key: other.key().to_string(), primary_ids, replica_ids: vec![] });
+    wait_until("the budget is free", || worker.figure("/buffers/used_bytes") == 0);
+
+    grant(&mut reader, stream_id, 8);
+    assert!(read_to_end(&mut reader, stream_id) == text.repeat(8));
+}
+
+#[test]
+fn a_broadcast_to_a_wide_range_is_announced_in_few_steps() {
+    let worker = Worker::start(&[]);
+    let shuffle = map_partitions(&worker);
+    write_region(&mut shuffle.reserve(0..1).pusher(), 0, true, &[(0, "a"), (0, "b"), (0, "c")]);
+    shuffle.commit(0..1);
+
+    let mut reader = Connection::to(shuffle.worker.fetch_port);
+    let stream_id = open(&mut reader, 0, 199).unwrap();
+    assert_eq!(reader.receive().unwrap().header, Header::Backlog { stream_id, batches: 256 });
+    grant(&mut reader, stream_id, 256);
+    assert_eq!(read_to_end(&mut reader, stream_id), "abc".repeat(200));
+}
+
+#[test]
 fn a_writer_moves_only_between_regions_and_a_refused_batch_is_a_failure() {
     let worker = Worker::start(&[]);
     let mut shuffle = map_partitions(&worker);
     shuffle.request.split_threshold = 20;
+    shuffle.request.split_mode = SplitMode::Hard.into();
     let mut pusher = shuffle.reserve(0..1).pusher();
     write_region(&mut pusher, 0, false, &[(0, "well past the threshold"); 3]);
     assert_eq!(step(&mut pusher, Step::Start { region: 1, broadcast: false }), Ok(MOVE_ON));
@@ -148,9 +218,95 @@ fn a_commit_lets_the_open_region_finish() {
         pusher.store(0, &batch(0, "after"));
         step(&mut pusher, Step::Finish).unwrap();
     });
+    assert_eq!(read(&shuffle, 0), "before after");
+}
+
+#[test]
+fn a_commit_does_not_wait_out_a_region_that_its_writer_left_empty() {
+    let worker = Worker::start(&[("celeborn.worker.commitFiles.timeout", "1h")]);
+    let shuffle = map_partitions(&worker);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    write_region(&mut pusher, 0, false, &[(0, "whole")]);
+    step(&mut pusher, Step::Start { region: 1, broadcast: false }).unwrap();
+    shuffle.commit(0..1);
+    assert_eq!(read(&shuffle, 0), "whole");
+}
+
+#[test]
+fn a_batch_outside_any_region_is_a_failure() {
+    let worker = Worker::start(&[]);
+    let shuffle = map_partitions(&worker);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    for (region, stray) in [(0, "small".into()), (1, "x".repeat(2 << 20))] {
+        assert!(pusher.push(&[(0, batch(0, &stray))]).unwrap_err().contains("in no region"));
+        write_region(&mut pusher, region, false, &[(0, "in")]);
+    }
+    shuffle.commit(0..1);
+    assert_eq!(read(&shuffle, 0), "inin");
+}
+
+#[test]
+fn a_soft_threshold_moves_no_writer_and_a_drain_does() {
+    let worker = Worker::start(&[]);
+    let mut shuffle = map_partitions(&worker);
+    shuffle.request.split_threshold = 20;
+    shuffle.request.split_mode = SplitMode::Soft.into();
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    write_region(&mut pusher, 0, false, &[(0, "well past the threshold"); 3]);
+    assert_eq!(step(&mut pusher, Step::Start { region: 1, broadcast: false }), Ok(Bytes::new()));
+
+    let _drain = worker.creel.command(["drain"]).start();
+    wait_until("it drains", || shuffle.try_reserve(0..1).status() == Status::WorkerShutdown);
+    pusher.store(0, &batch(0, "the open region goes on"));
+    step(&mut pusher, Step::Finish).unwrap();
+    assert_eq!(step(&mut pusher, Step::Start { region: 2, broadcast: false }), Ok(MOVE_ON));
+}
+
+#[test]
+fn a_broadcast_region_goes_on_across_a_restart_and_may_hold_a_large_batch() {
+    let mut worker = Worker::start(&[]);
+    let (shuffle, large) = (map_partitions(&worker), "x".repeat(2 << 20));
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    step(&mut pusher, Step::Start { region: 0, broadcast: true }).unwrap();
+    pusher.store(0, &batch(0, "before"));
+    worker.creel.restart(Signal::TERM);
+    [&large, "after"].iter().for_each(|text| pusher.store(0, &batch(0, text)));
+    step(&mut pusher, Step::Finish).unwrap();
+    shuffle.commit(0..1);
+    assert!(read(&shuffle, 5) == format!("before{large}after"));
+}
+
+#[test]
+fn a_restart_closes_the_connection_of_an_unfinished_stream() {
+    let mut worker = Worker::start(&[]);
+    let shuffle = map_partitions(&worker);
+    write_region(&mut shuffle.reserve(0..1).pusher(), 0, false, &[(0, "kept")]);
+    shuffle.commit(0..1);
     let mut reader = Connection::to(shuffle.worker.fetch_port);
-    let stream = open(&mut reader, 0, 0).unwrap();
-    assert_eq!(read_to_end(&mut reader, stream), "before after");
+    let stream_id = open(&mut reader, 0, 0).unwrap();
+    assert_eq!(reader.receive().unwrap().header, Header::Backlog { stream_id, batches: 1 });
+
+    worker.creel.restart(Signal::TERM);
+    assert_eq!(reader.receive().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    assert_eq!(read(&shuffle, 0), "kept");
+}
+
+#[test]
+fn initial_credit_is_spent_and_a_closed_stream_sends_no_more() {
+    let worker = Worker::start(&[]);
+    let shuffle = map_partitions(&worker);
+    write_region(&mut shuffle.reserve(0..1).pusher(), 0, false, &[(0, "a"), (0, "b"), (1, "c")]);
+    shuffle.commit(0..1);
+    let mut reader = Connection::to(shuffle.worker.fetch_port);
+    let stream_id = open_with_credit(&mut reader, (0, 0), 1).unwrap();
+    assert_eq!(reader.receive().unwrap().header, Header::Backlog { stream_id, batches: 2 });
+    assert_eq!(reader.receive().unwrap().body, batch(0, "a"));
+
+    reader.send_request(FetchRequest::End { stream_id }.to_bytes()).unwrap();
+    grant(&mut reader, stream_id, 1);
+    assert_eq!(reader.answer(), Ok(Bytes::new()));
+    let next = open(&mut reader, 1, 1).unwrap();
+    assert_eq!(read_to_end(&mut reader, next), "c");
 }
 
 #[test]
@@ -179,14 +335,24 @@ fn a_partition_lost_in_a_crash_makes_flink_run_its_producer_again() {
     let shuffle = map_partitions(&worker);
     write_region(&mut shuffle.reserve(0..1).pusher(), 0, false, &[(0, "uncommitted")]);
     worker.creel.restart(Signal::KILL);
+    assert_lost(&shuffle);
+}
 
-    let mut reader = Connection::to(shuffle.worker.fetch_port);
-    let error =
-        open(&mut reader, 0, 0).err().unwrap_or_else(|| match reader.receive().unwrap().header {
-            Header::StreamFailure { error, .. } => error,
-            other => panic!("unexpected {other:?}"),
-        });
-    assert!(error.contains(PARTITION_LOST), "{error}");
+#[test]
+fn a_committed_partition_outlives_a_crash_and_a_damaged_one_is_lost() {
+    let storage = Scratch::new();
+    let mut worker = Worker::start(&[("celeborn.worker.storage.dirs", storage.to_str().unwrap())]);
+    let shuffle = map_partitions(&worker);
+    write_region(&mut shuffle.reserve(0..1).pusher(), 0, false, &[(0, "committed")]);
+    shuffle.commit(0..1);
+    worker.creel.restart(Signal::KILL);
+    assert_eq!(read(&shuffle, 0), "committed");
+
+    let pack = Command::new("find").arg(&*storage).args(["-name", "pack"]).run().stdout;
+    let mut bytes = fs::read(pack.trim_end()).unwrap();
+    bytes[20] ^= 1;
+    fs::write(pack.trim_end(), bytes).unwrap();
+    assert_lost(&shuffle);
 }
 
 #[test]

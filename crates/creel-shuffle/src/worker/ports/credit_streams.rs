@@ -18,13 +18,15 @@ use tokio_util::task::AbortOnDropHandle;
 use super::connection::Access;
 use super::outbox::{Reply, Responder};
 use crate::worker::Shared;
-use crate::worker::store::{Location, Payload, Slot, is_broadcast};
+use crate::worker::store::{Location, MapBatch, Slot, is_broadcast};
 
 const MAX_STREAMS_PER_CONNECTION: usize = 100_000;
 /// Far above Flink's greatest parallelism.
 const MAX_SUBPARTITIONS: u32 = 1 << 20;
 /// More than any reader has buffers for.
 const MAX_CREDIT: usize = 1 << 28;
+/// A reader sets a buffer aside for each batch announced, which its other streams then lack.
+const MAX_BACKLOG: usize = 256;
 
 type Refusal = Box<dyn std::error::Error + Send + Sync>;
 
@@ -119,37 +121,35 @@ impl Stream {
 
     /// A broadcast region is stored once, and sent whole for each subpartition in turn.
     async fn send_all(&self) -> io::Result<()> {
-        let (mut run, mut run_label) = (Vec::new(), 0);
+        let mut run: Vec<MapBatch> = Vec::new();
         for chunk in 0..self.location.chunk_count()? {
-            for (label, batch) in
-                self.location.read_batches(chunk, self.subpartitions.clone()).await?
-            {
-                if label != run_label && (is_broadcast(label) || is_broadcast(run_label)) {
-                    self.send_run(std::mem::take(&mut run), run_label).await?;
+            for batch in self.location.find_batches(chunk, self.subpartitions.clone()).await? {
+                if run.last().is_some_and(|last| broadcast_of(last) != broadcast_of(&batch)) {
+                    self.send_run(&std::mem::take(&mut run)).await?;
                 }
                 run.push(batch);
-                run_label = label;
             }
-            if !is_broadcast(run_label) {
-                self.send_run(std::mem::take(&mut run), run_label).await?;
+            // A broadcast region may go on in the next chunk.
+            if run.last().and_then(broadcast_of).is_none() {
+                self.send_run(&std::mem::take(&mut run)).await?;
             }
         }
-        self.send_run(run, run_label).await
+        self.send_run(&run).await
     }
 
-    async fn send_run(&self, run: Vec<Payload>, label: u32) -> io::Result<()> {
-        if run.is_empty() {
-            return Ok(());
-        }
-        let copies = if is_broadcast(label) { self.subpartitions.clone().count() } else { 1 };
-        for _ in 0..copies {
-            let backlog = Header::Backlog { stream_id: self.id, batches: run.len() };
-            self.reply(Reply::Frame(backlog, Bytes::new())).await?;
-            for batch in &run {
-                self.credit.acquire().await.map_err(io::Error::other)?.forget();
-                self.reply(Reply::Data(Header::StreamData { stream_id: self.id }, batch.clone()))
-                    .await?;
+    async fn send_run(&self, run: &[MapBatch]) -> io::Result<()> {
+        let copies =
+            run.last().and_then(broadcast_of).map_or(1, |_| self.subpartitions.clone().count());
+        let total = run.len() * copies;
+        for (sent, batch) in run.iter().cycle().take(total).enumerate() {
+            if sent % MAX_BACKLOG == 0 {
+                let batches = MAX_BACKLOG.min(total - sent);
+                let backlog = Header::Backlog { stream_id: self.id, batches };
+                self.reply(Reply::Frame(backlog, Bytes::new())).await?;
             }
+            self.credit.acquire().await.map_err(io::Error::other)?.forget();
+            let payload = self.location.payload_of(batch)?;
+            self.reply(Reply::Data(Header::StreamData { stream_id: self.id }, payload)).await?;
         }
         Ok(())
     }
@@ -157,4 +157,9 @@ impl Stream {
     async fn reply(&self, reply: Reply) -> io::Result<()> {
         self.replies.send(reply.into()).await.or(Err(io::ErrorKind::BrokenPipe.into()))
     }
+}
+
+/// Tells broadcast regions apart. The batches of all others are sent alike.
+fn broadcast_of(batch: &MapBatch) -> Option<u32> {
+    is_broadcast(batch.label).then_some(batch.label)
 }

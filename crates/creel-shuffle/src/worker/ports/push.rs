@@ -128,8 +128,10 @@ impl Receipt<'_> {
         if self.tally.has_refusals() && self.shuffle.identity.options.map_partitions {
             // `FlinkShuffleClientImpl` takes any reply but a failure to mean that the batch is stored.
             let failure = PushFailure::Write(self.push.mode);
-            self.tally
-                .fail(Failure::new(failure, "the map partition is closed, or its disk is full"));
+            self.tally.fail(Failure::new(
+                failure,
+                "the map partition is closed, in no region, or on a full disk",
+            ));
         } else if self.tally.has_refusals() && self.shuffle.has_map_ended(map) {
             self.tally.end_map();
         }

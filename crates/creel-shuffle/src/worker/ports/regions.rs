@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use creel_machine::disk_health::Condition;
 use creel_wire::celeborn::data::flink::{MOVE_ON, RegionRequest, Step};
-use creel_wire::celeborn::data::{Mode, ShuffleKey};
+use creel_wire::celeborn::data::{Mode, ShuffleKey, Split};
 
 use super::connection::Access;
 use crate::worker::Shared;
@@ -30,11 +30,12 @@ pub fn answer(shared: &Shared, access: &Access, body: Bytes) -> Result<Bytes, Re
         location.open_bytes().filter(|_| options.map_partitions).ok_or_else(not_open)?;
     let should_move = shared.draining.load(Relaxed)
         || location.disk().condition().0 != Condition::Healthy
-        || shared.split.judge(options, slot, stored_bytes).is_some();
+        || shared.split.judge(options, slot, stored_bytes) == Some(Split::Hard);
     let must_move = match step {
         _ if should_move && options.splits_between_regions => true,
         Step::Start { region, broadcast } => !location.start_region(broadcast.then_some(region)),
         _ => false,
     };
+    shared.counters.hard_splits.add(must_move.into());
     Ok(if must_move { MOVE_ON } else { Bytes::new() })
 }

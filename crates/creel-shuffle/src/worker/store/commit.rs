@@ -3,18 +3,20 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
 use super::folder::Folder;
 use super::journal::{Record, Saved};
-use super::location::{Location, Phase};
+use super::location::{Location, Phase, Region};
 use super::{Shuffle, Slot, Store};
 
 /// Spreads a large commit over the disk's threads.
 const LOCATIONS_PER_JOB: usize = 512;
 const REGION_POLL: Duration = Duration::from_millis(20);
+/// A writer whose start of a region timed out has gone elsewhere, and will never finish it here.
+const FIRST_BATCH_TIME: Duration = Duration::from_secs(3);
 
 /// It follows from the location's final phase alone, so a repeated commit gets the same answer.
 pub enum Outcome {
@@ -112,8 +114,13 @@ impl Store {
 /// unless it can finish its region.
 async fn between_regions(shuffle: &Shuffle, slots: &[Slot]) {
     let mut writing: Vec<_> = slots.iter().filter_map(|slot| shuffle.location(*slot)).collect();
+    let began = Instant::now();
     loop {
-        writing.retain(|location| location.end_regions());
+        writing.retain(|location| match location.end_regions() {
+            Region::Between => false,
+            Region::Started => began.elapsed() < FIRST_BATCH_TIME,
+            Region::Filling => true,
+        });
         if writing.is_empty() {
             return;
         }

@@ -36,6 +36,8 @@ pub struct Saved {
     /// The broadcast region that is being written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub broadcast: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_region: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -106,6 +108,7 @@ mod tests {
             peer: None,
             maps: None,
             broadcast: None,
+            in_region: false,
         }
     }
 

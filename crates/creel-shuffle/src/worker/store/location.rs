@@ -39,6 +39,15 @@ pub enum Phase {
     Failed,
 }
 
+/// Where a map partition's writer stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Region {
+    Between,
+    /// It has no batch yet.
+    Started,
+    Filling,
+}
+
 pub struct Location {
     pub slot: Slot,
     pub folder: Arc<Folder>,
@@ -61,7 +70,7 @@ struct State {
     maps: Option<RoaringBitmap>,
     /// The broadcast region of a map partition that is being written.
     broadcast: Option<u32>,
-    in_region: bool,
+    region: Region,
     /// A commit waits for the region's end, so no other may start.
     closing: bool,
 }
@@ -142,7 +151,7 @@ impl Location {
             watched: false,
             maps,
             broadcast: None,
-            in_region: false,
+            region: Region::Between,
             closing: false,
         };
         Self {
@@ -165,6 +174,7 @@ impl Location {
         let mut state = location.state.lock();
         state.layout = Layout::resume(saved.chunks);
         state.broadcast = saved.broadcast;
+        state.region = if saved.in_region { Region::Filling } else { Region::Between };
         location.folder.take_room(state.layout.data_bytes());
         match saved.maps.map(|maps| RoaringBitmap::deserialize_from(&*maps)).transpose() {
             Ok(maps) => state.maps = maps,
@@ -191,6 +201,7 @@ impl Location {
             peer,
             maps,
             broadcast: state.broadcast,
+            in_region: state.region != Region::Between,
         }
     }
 
@@ -211,20 +222,21 @@ impl Location {
     /// Returns whether the region may be written here.
     pub fn start_region(&self, broadcast: Option<u32>) -> bool {
         let mut state = self.state.lock();
-        (state.in_region, state.broadcast) = (!state.closing, broadcast);
-        state.in_region
+        let region = if state.closing { Region::Between } else { Region::Started };
+        (state.region, state.broadcast) = (region, broadcast);
+        !state.closing
     }
 
     pub fn finish_region(&self) {
         let mut state = self.state.lock();
-        (state.in_region, state.broadcast) = (false, None);
+        (state.region, state.broadcast) = (Region::Between, None);
     }
 
-    /// Refuses further regions. Returns whether one is still being written.
-    pub(super) fn end_regions(&self) -> bool {
+    /// Refuses further regions. Returns where the writer stands.
+    pub(super) fn end_regions(&self) -> Region {
         let mut state = self.state.lock();
         state.closing = true;
-        state.in_region && state.phase == Phase::Open
+        if state.phase == Phase::Open { state.region } else { Region::Between }
     }
 
     /// What the index will say of a batch whose header names `map`.
@@ -269,6 +281,14 @@ impl Location {
         let mut state = self.state.lock();
         if state.phase != Phase::Open {
             return Err(Closed);
+        }
+        if self.folder.shuffle.options.map_partitions {
+            // `RemoteShuffleOutputGate` pushes on when it has used up its tries to start a region.
+            // A broadcast would then pass for the first subpartition's alone.
+            if state.region == Region::Between {
+                return Err(Closed);
+            }
+            state.region = Region::Filling;
         }
         if let Some(maps) = &mut state.maps {
             maps.insert(entry.map);

@@ -34,7 +34,7 @@ pub use disk::{Disk, DiskStatus, MAX_SLICES};
 pub use large_batch::LargeBatch;
 pub use layout::is_broadcast;
 pub use location::{Batch, Closed, Location};
-pub use read::{Payload, length};
+pub use read::{MapBatch, Payload, length};
 pub use reserve::ReserveError;
 pub use shuffle::{Shuffle, ShuffleOptions, Slot};
 

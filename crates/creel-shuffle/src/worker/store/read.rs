@@ -23,7 +23,6 @@ const CHECK_BUFFER_BYTES: u64 = 256 << 10;
 type Batches = Vec<(Range<u64>, u32)>;
 
 /// Whole batches, ready to be sent.
-#[derive(Clone)]
 pub enum Payload {
     Memory(Vec<Bytes>),
     File { disk: Arc<Disk>, path: PathBuf, runs: VecDeque<Range<u64>> },
@@ -36,6 +35,15 @@ impl Payload {
             Self::File { runs, .. } => runs.iter().map(length).sum(),
         }
     }
+}
+
+/// A batch of a map partition. It holds no buffer, so while its reader withholds credit, a
+/// location in memory can still move to disk.
+pub struct MapBatch {
+    /// Its subpartition, or its region if that is a broadcast.
+    pub label: u32,
+    chunk: usize,
+    within_chunk: Range<u64>,
 }
 
 /// A chunk and, if it is in memory, all the pieces of its location.
@@ -100,12 +108,12 @@ impl Location {
         self.disk().run(&self.disk().reads, prepare).await
     }
 
-    /// The batches of a map partition's chunk that `subpartitions` get, each with its label.
-    pub async fn read_batches(
+    /// Finds and checks the batches of a map partition's chunk that `subpartitions` get.
+    pub async fn find_batches(
         &self,
         number: usize,
         subpartitions: RangeInclusive<u32>,
-    ) -> io::Result<Vec<(u32, Payload)>> {
+    ) -> io::Result<Vec<MapBatch>> {
         let (chunk, pieces) = self.source(number)?;
         if !chunk.holds_broadcast()
             && !chunk.may_hold(&(*subpartitions.start()..subpartitions.end() + 1))
@@ -118,30 +126,39 @@ impl Location {
             let labelled = entries(&index).map(|entry| entry.map).zip(all);
             let wanted =
                 labelled.filter(|(label, _)| is_broadcast(*label) || subpartitions.contains(label));
-            io::Result::<(Vec<u32>, Batches)>::Ok(wanted.unzip())
+            let found = wanted.map(|(label, (place, checksum))| {
+                let within_chunk = place.start - chunk.offset..place.end - chunk.offset;
+                (MapBatch { label, chunk: number, within_chunk }, (place, checksum))
+            });
+            io::Result::<(Vec<MapBatch>, Batches)>::Ok(found.unzip())
         };
         if let Some(pieces) = pieces {
-            let (labels, batches) = pick(index_in_memory(&chunk, &pieces))?;
-            let each = slice(&pieces, runs(&batches))
-                .into_iter()
-                .map(|batch| Payload::Memory(vec![batch]));
-            return Ok(labels.into_iter().zip(each).collect());
+            return Ok(pick(index_in_memory(&chunk, &pieces))?.0);
         }
         let (disk, path) = (self.disk().clone(), self.path_of(&chunk));
         let prepare = move || {
-            let file = File::open(&path)?;
-            let (labels, batches) = pick(index_in_file(&chunk, &file)?)?;
+            let file = File::open(path)?;
+            let (found, places) = pick(index_in_file(&chunk, &file)?)?;
             if disk.settings.verify_reads {
-                verify(&file, &batches, || disk.reads.note_progress())?;
+                verify(&file, &places, || disk.reads.note_progress())?;
             }
-            let each = batches.into_iter().map(|(place, _)| Payload::File {
-                disk: disk.clone(),
-                path: path.clone(),
-                runs: [place].into(),
-            });
-            Ok(labels.into_iter().zip(each).collect())
+            Ok(found)
         };
         self.disk().run(&self.disk().reads, prepare).await
+    }
+
+    /// Wherever the batch lies by now.
+    pub fn payload_of(&self, batch: &MapBatch) -> io::Result<Payload> {
+        self.inspect(|chunks, pieces| {
+            let (chunk, Range { start, end }) = (&chunks[batch.chunk], &batch.within_chunk);
+            let runs = VecDeque::from([chunk.offset + start..chunk.offset + end; 1]);
+            match pieces.filter(|_| !chunk.packed) {
+                Some(pieces) => Payload::Memory(slice(pieces, runs)),
+                None => {
+                    Payload::File { disk: self.disk().clone(), path: self.path_of(chunk), runs }
+                }
+            }
+        })
     }
 
     fn source(&self, number: usize) -> io::Result<Source> {

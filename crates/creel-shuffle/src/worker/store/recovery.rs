@@ -79,7 +79,14 @@ impl Store {
                 Fate::Committed(saved) => (saved, Phase::Committed),
                 Fate::Parked(saved) => (saved, Phase::Open),
                 Fate::Lost => (
-                    Saved { slot, chunks: Vec::new(), peer: None, maps: None, broadcast: None },
+                    Saved {
+                        slot,
+                        chunks: Vec::new(),
+                        peer: None,
+                        maps: None,
+                        broadcast: None,
+                        in_region: false,
+                    },
                     Phase::Failed,
                 ),
             };
