@@ -16,6 +16,7 @@ use std::io;
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use creel_machine::disk_threads::DiskPool;
 use creel_machine::ledger::Ledger;
@@ -34,6 +35,11 @@ use self::spark::SparkShuffle;
 pub struct NodeLocalStatus {
     pub spark: Traffic,
     pub spark_executors: usize,
+    /// Times that an executor was told where to read its host's blocks by itself.
+    #[serde(default)]
+    pub spark_folder_lookups: u64,
+    #[serde(default)]
+    pub spark_removed_files: usize,
     pub mapreduce: Traffic,
 }
 
@@ -122,6 +128,8 @@ impl NodeLocal {
         NodeLocalStatus {
             spark: *self.spark.traffic.lock(),
             spark_executors: self.spark.registry.executor_count(),
+            spark_folder_lookups: self.spark.folder_lookups.load(Relaxed),
+            spark_removed_files: self.spark.removed_files.load(Relaxed),
             mapreduce: *self.mapreduce.traffic.lock(),
         }
     }

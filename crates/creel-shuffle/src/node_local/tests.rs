@@ -51,7 +51,11 @@ fn write_block(root: &TempDir, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
 impl Node {
     /// Starts, or restarts, with the application alive or not.
     fn start(root: &TempDir, application_lives: bool) -> Self {
-        let settings = Settings::default()
+        Self::start_with(Settings::default(), root, application_lives)
+    }
+
+    fn start_with(settings: Settings, root: &TempDir, application_lives: bool) -> Self {
+        let settings = settings
             .with("yarn.nodemanager.aux-services", "spark_shuffle,mapreduce_shuffle")
             .with("yarn.nodemanager.local-dirs", root.path().join("local").display());
         let (ledger, disks) = (Ledger::new(MIN_CAPACITY_BYTES), DiskPool::new(1));
@@ -211,6 +215,27 @@ async fn a_block_that_its_files_do_not_hold_fails_alone() {
 }
 
 #[tokio::test]
+async fn a_hard_link_to_another_users_file_is_not_served() {
+    creel_testkit::needs_root!();
+    let root = TempDir::new().unwrap();
+    let own = write_block(&root, "rdd_0_0", "own");
+    let (foreign, link) =
+        (write(root.path().join("x"), "secret"), write_block(&root, "rdd_0_1", ""));
+    fs::remove_file(&link).unwrap();
+    fs::hard_link(foreign, link).unwrap();
+    for path in [application_folder(&root), own] {
+        std::os::unix::fs::chown(path, Some(65534), None).unwrap();
+    }
+    let node = Node::start(&root, true);
+    let mut executor = node.executor().await;
+    executor.register(&root).await;
+
+    assert_eq!(executor.fetch("rdd_0_0").await, (CHUNK, "own".into()));
+    let (kind, reason) = executor.fetch("rdd_0_1").await;
+    assert!(kind == CHUNK_FAILURE && reason.contains("belongs to another user"), "{reason}");
+}
+
+#[tokio::test]
 async fn a_malformed_or_oversized_frame_closes_only_its_connection() {
     let root = TempDir::new().unwrap();
     let node = Node::start(&root, true);
@@ -244,14 +269,31 @@ impl Reducer {
     }
 }
 
+/// Two partitions, `abc` and `de`. Returns the path of their index.
+fn write_map_output(root: &TempDir) -> PathBuf {
+    let output = application_folder(root).join("output/attempt_a");
+    let mut index = [0u64, 9, 3, 3, 8, 2].map(u64::to_be_bytes).concat();
+    index.put_u64(crc32fast::hash(&index).into());
+    write(output.join("file.out"), "abcde");
+    write(output.join("file.out.index"), index)
+}
+
+#[tokio::test]
+async fn a_node_may_keep_every_reducers_connection() {
+    let root = TempDir::new().unwrap();
+    write_map_output(&root);
+    let keep = Settings::default().with("mapreduce.shuffle.connection-keep-alive.enable", true);
+    let node = Node::start_with(keep, &root, true);
+    let mut reducer = node.reducer().await;
+    for (query, part) in [("reduce=0&map=attempt_a", "abc"), ("reduce=1&map=attempt_a", "de")] {
+        assert!(reducer.get(query, b"key").await.1.ends_with(part.as_bytes()));
+    }
+}
+
 #[tokio::test]
 async fn reducers_need_the_jobs_key_and_may_keep_their_connection() {
     let root = TempDir::new().unwrap();
-    let output = application_folder(&root).join("output/attempt_a");
-    let mut index = [0u64, 9, 3, 3, 8, 2].map(u64::to_be_bytes).concat();
-    index.put_u64(crc32fast::hash(&index).into());
-    let index = write(output.join("file.out.index"), index);
-    write(output.join("file.out"), "abcde");
+    let index = write_map_output(&root);
     let node = Node::start(&root, true);
 
     let mut reducer = node.reducer().await;

@@ -55,3 +55,45 @@ impl Gate {
         if is_allowed { Ok(id) } else { Err(Refusal::Unauthenticated(id)) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use creel_machine::disk_threads::DiskPool;
+    use creel_machine::ledger::{Ledger, MIN_CAPACITY_BYTES};
+    use creel_model::auxiliary::Application;
+    use creel_model::{Events, Settings};
+
+    use super::*;
+    use crate::node_local::NodeLocalConfig;
+    use crate::node_local::job_files::Disks;
+
+    #[test]
+    fn a_proof_opens_one_application_and_a_node_may_demand_one_of_all() {
+        let [own, other, open] = ["application_1_0001", "application_1_0002", "application_1_0003"];
+        for node_demands_proof in [false, true] {
+            let settings = Settings::default()
+                .with("yarn.nodemanager.local-dirs", "/data")
+                .with("spark.authenticate", node_demands_proof);
+            let config = NodeLocalConfig::from_settings(&settings).unwrap();
+            let disks = Arc::new(Disks::new(&[], &DiskPool::new(1)));
+            let (state, ledger) = (tempfile::tempdir().unwrap(), Ledger::new(MIN_CAPACITY_BYTES));
+            let service =
+                SparkShuffle::new(&config, disks, state.path(), &ledger, Events::discard());
+            for (name, secret) in [(own, Some("a")), (other, Some("b")), (open, None)] {
+                let application = Application {
+                    id: name.parse().unwrap(),
+                    user: "alice".into(),
+                    folders: vec![],
+                };
+                service.registry.start_application(&application, secret.map(String::from));
+            }
+
+            let admitted =
+                |gate: Gate| [own, other, open].map(|name| gate.admit(&service, name).is_ok());
+            assert_eq!(admitted(Gate::Proven(own.parse().unwrap())), [true, false, false]);
+            assert_eq!(admitted(Gate::Anonymous), [false, false, !node_demands_proof]);
+        }
+    }
+}

@@ -8,6 +8,7 @@ mod session;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use creel_machine::ledger::{Account, Ledger};
 use creel_model::auxiliary::{Application, AuxiliaryService, BadData};
@@ -53,6 +54,8 @@ enum Refusal {
 pub struct SparkShuffle {
     pub registry: Registry,
     pub traffic: Mutex<Traffic>,
+    pub folder_lookups: AtomicU64,
+    pub removed_files: AtomicUsize,
     always_authenticate: bool,
     memory: Account,
     open_blocks: Arc<Semaphore>,
@@ -69,6 +72,8 @@ impl SparkShuffle {
         Self {
             registry: Registry::new(disks, state.join("spark-executors"), events),
             traffic: Mutex::default(),
+            folder_lookups: AtomicU64::default(),
+            removed_files: AtomicUsize::default(),
             always_authenticate: config.always_authenticate,
             memory: ledger.account(),
             open_blocks: Arc::new(Semaphore::new(MAX_OPEN_BLOCKS)),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use creel_wire::spark::{
@@ -119,10 +120,13 @@ impl<'a> Session<'a> {
             }
             Call::Fetch(fetch) => self.open_stream(fetch)?,
             Call::Remove { executor, files } => {
-                Answer::Removed(blocks::remove(&*self.executor(&executor)?, &files).await)
+                let removed = blocks::remove(&*self.executor(&executor)?, &files).await;
+                service.removed_files.fetch_add(removed, Relaxed);
+                Answer::Removed(removed)
             }
             Call::LookUpFolders { application, mut executors } => {
                 let job = self.gate.admit(service, &application)?;
+                service.folder_lookups.fetch_add(1, Relaxed);
                 executors.sort();
                 executors.dedup();
                 let folders = executors.into_iter().map(|id| {
