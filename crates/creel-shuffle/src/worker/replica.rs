@@ -74,15 +74,15 @@ struct Outgoing {
 /// A link in use. It is spare again when the last push on it is over.
 struct Lane {
     link: Link,
-    /// What a streamed push has yet to send. A link that was left within a frame is of no use.
-    owed_bytes: AtomicUsize,
+    /// A link whose push was given up may be within a frame, or have a backlog, and is not used again.
+    unanswered: AtomicUsize,
     spare: Arc<Mutex<Vec<Link>>>,
 }
 
 impl Drop for Lane {
     fn drop(&mut self) {
         let mut spare = self.spare.lock();
-        if *self.owed_bytes.get_mut() == 0 && spare.len() < MAX_SPARE_LINKS {
+        if *self.unanswered.get_mut() == 0 && spare.len() < MAX_SPARE_LINKS {
             spare.push(self.link.clone());
         }
     }
@@ -104,7 +104,7 @@ impl Peer {
     /// Starts a push whose body follows through [`Forwarded::send_piece`]. Dropping it aborts it.
     /// It has a lane to itself, since its sender may stall.
     pub fn begin_stream(&self, push: Push) -> Forwarded {
-        self.send(self.open_lane(body_bytes(&push)), push, Vec::new())
+        self.send(self.open_lane(), push, Vec::new())
     }
 
     fn lane_of(&self, application: &str) -> Arc<Lane> {
@@ -112,18 +112,18 @@ impl Peer {
         let own = busy.iter().find(|(owner, _)| owner == application);
         let lane = own.and_then(|(_, lane)| lane.upgrade()).filter(|lane| !lane.link.is_closed());
         lane.unwrap_or_else(|| {
-            let lane = self.open_lane(0);
+            let lane = self.open_lane();
             busy.retain(|(owner, lane)| owner != application && lane.strong_count() > 0);
             busy.push((application.to_owned(), Arc::downgrade(&lane)));
             lane
         })
     }
 
-    fn open_lane(&self, owed_bytes: usize) -> Arc<Lane> {
+    fn open_lane(&self) -> Arc<Lane> {
         let spare = std::iter::from_fn(|| self.spare.lock().pop()).find(|link| !link.is_closed());
         Arc::new(Lane {
             link: spare.unwrap_or_else(|| self.connect()),
-            owed_bytes: owed_bytes.into(),
+            unanswered: AtomicUsize::new(0),
             spare: self.spare.clone(),
         })
     }
@@ -131,10 +131,12 @@ impl Peer {
     fn send(&self, lane: Arc<Lane>, mut push: Push, mut pieces: Vec<Bytes>) -> Forwarded {
         (push.mode, push.request_id) = (Mode::Replica, self.next_request.fetch_add(1, Relaxed));
         let (request_id, targets) = (push.request_id, push.targets.len());
-        let (body_bytes, mut head) = (body_bytes(&push), Vec::new());
+        let (body_bytes, mut head) =
+            (push.targets.iter().map(|target| target.bytes).sum(), Vec::new());
         Header::Push(push).encode(body_bytes, &mut head);
         pieces.insert(0, head.into());
         let (sender, answer) = oneshot::channel();
+        lane.unanswered.fetch_add(1, Relaxed);
         // If the link has just failed, the dropped sender says so.
         drop(lane.link.send(Outgoing { pieces, awaited: Some((request_id, sender)) }));
         Forwarded { lane, answer, targets }
@@ -147,13 +149,8 @@ impl Peer {
     }
 }
 
-fn body_bytes(push: &Push) -> usize {
-    push.targets.iter().map(|target| target.bytes).sum()
-}
-
 impl Forwarded {
     pub fn send_piece(&self, piece: Bytes) {
-        self.lane.owed_bytes.fetch_sub(piece.len(), Relaxed);
         drop(self.lane.link.send(Outgoing { pieces: vec![piece], awaited: None }));
     }
 
@@ -162,6 +159,7 @@ impl Forwarded {
         let answer = answer.map_err(|_| {
             Failure::new(PushFailure::ReplicaTimedOut, format!("no reply in {timeout:?}"))
         })?;
+        self.lane.unanswered.fetch_sub(1, Relaxed);
         let body = answer.map_err(|_| {
             Failure::new(PushFailure::ReplicaDisconnected, "the connection failed")
         })??;

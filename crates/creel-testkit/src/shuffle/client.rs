@@ -98,7 +98,7 @@ impl RawShuffle {
         Connection::to(self.worker.rpc_port).ask(WORKER_ENDPOINT, request)
     }
 
-    pub fn try_reserve(&self, partitions: Range<u32>) -> ReserveSlotsResponse {
+    pub fn reserve_request(&self, partitions: Range<u32>) -> ReserveSlots {
         let place = |worker: &WorkerAddress| Place {
             worker: Arc::new(worker.clone()),
             mount_point: self.mount_point.as_str().into(),
@@ -114,7 +114,11 @@ impl RawShuffle {
         };
         let packed_locations =
             Some(PackedLocations::pack(&partitions.map(wanted).collect::<Vec<_>>()));
-        self.ask(&ReserveSlots { packed_locations, ..self.request.clone() })
+        ReserveSlots { packed_locations, ..self.request.clone() }
+    }
+
+    pub fn try_reserve(&self, partitions: Range<u32>) -> ReserveSlotsResponse {
+        self.ask(&self.reserve_request(partitions))
     }
 
     #[track_caller]

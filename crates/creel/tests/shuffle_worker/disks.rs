@@ -5,11 +5,12 @@ use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use creel_testkit::shuffle::{Master, RawShuffle, Worker, batch};
+use creel_testkit::shuffle::{Connection, Master, RawShuffle, Worker, batch};
 use creel_testkit::{LoopDisk, Scratch, long, needs_root, wait_until};
-use creel_wire::celeborn::control::Status;
+use creel_wire::celeborn::control::{Status, WORKER_ENDPOINT};
 use creel_wire::celeborn::data::PushReply;
 use rustix::fs::{CWD, Mode, OFlags};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::{KB, MB, STORAGE, hard_splits, shuffle_file, stall, text};
 
@@ -206,6 +207,25 @@ fn a_broken_disk_fails_what_it_held_and_returns() {
         assert_eq!(shuffle.read(3), [batch(0, 0, 100)]);
     }
     assert!(worker.figure("/disks/0/stored_bytes") > 100);
+}
+
+#[test]
+fn a_shuffle_whose_first_record_failed_can_use_the_disk_later() {
+    let worker = Worker::start(&[]);
+    let (shuffle, mut control) =
+        (worker.shuffle("app", 0), Connection::to(worker.address.rpc_port));
+    control.ask(WORKER_ENDPOINT, &worker.shuffle("other", 0).reserve_request(0..1));
+    // Without descriptors the worker can make the folder, but no file in it.
+    let pid = Pid::from_raw(worker.creel.process.pid().cast_signed());
+    let none = Rlimit { current: Some(0), ..getrlimit(Resource::Nofile) };
+    let usual = prlimit(pid, Resource::Nofile, none).unwrap();
+    let refusal = control.ask(WORKER_ENDPOINT, &shuffle.reserve_request(0..1));
+    prlimit(pid, Resource::Nofile, usual).unwrap();
+    assert!(refusal.reason.contains("Too many open files"), "{refusal:?}");
+
+    shuffle.reserve(0..1).pusher().store(0, &batch(0, 0, 100));
+    shuffle.commit(0..1);
+    assert_eq!(shuffle.read(0), [batch(0, 0, 100)]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use creel_testkit::shuffle::{RawShuffle, Worker, batch};
-use creel_testkit::{Scratch, wait_until};
+use creel_testkit::{Scratch, Signal, wait_until};
 use creel_wire::celeborn::data::{Frame, Header, Mode, PushReply};
 
 use crate::{KB, MB, OVERHEAD_BYTES, STORAGE, stall};
@@ -38,11 +38,11 @@ fn flood(
     shuffle: &RawShuffle,
     partitions: u32,
     acknowledged: &AtomicUsize,
-    total: usize,
+    total: &AtomicUsize,
 ) -> Vec<usize> {
     let (mut pusher, batch, mut counts) = (shuffle.pusher(), batch(0, 0, BATCH), Vec::new());
     loop {
-        while pusher.in_flight() < WINDOW && acknowledged.load(Relaxed) < total {
+        while pusher.in_flight() < WINDOW && acknowledged.load(Relaxed) < total.load(Relaxed) {
             pusher.send(&[(fastrand::u32(..partitions), batch.clone())]);
         }
         if pusher.in_flight() == 0 {
@@ -54,7 +54,8 @@ fn flood(
     }
 }
 
-/// What one connection gets of the bytes in `measured`, beside another application's sixteen.
+/// What one connection gets beside another application's sixteen. `measured` counts the bytes of
+/// both from its first acknowledgement.
 fn small_share(first: &Worker, second: Option<&Worker>, measured: Range<usize>) -> f64 {
     let [greedy, small] = [("greedy", 200), ("small", 4)].map(|(application, partitions)| {
         let mut shuffle = first.shuffle(application, 0);
@@ -63,16 +64,19 @@ fn small_share(first: &Worker, second: Option<&Worker>, measured: Range<usize>) 
         }
         shuffle.reserve(0..partitions).clone()
     });
-    let acknowledged = AtomicUsize::new(0);
-    let counts = thread::scope(|scope| {
-        (0..16)
-            .for_each(|_| drop(scope.spawn(|| flood(&greedy, 200, &acknowledged, measured.end))));
+    let (acknowledged, total) = (AtomicUsize::new(0), AtomicUsize::new(2048 * MB));
+    let (start, counts) = thread::scope(|scope| {
+        (0..16).for_each(|_| drop(scope.spawn(|| flood(&greedy, 200, &acknowledged, &total))));
         wait_until("the greedy one has all it can get", || {
             second.unwrap_or(first).figure("/buffers/waiting") > 0
         });
-        flood(&small, 4, &acknowledged, measured.end)
+        small.pusher().store(0, &batch(0, 0, BATCH));
+        let start = acknowledged.load(Relaxed);
+        total.store(start + measured.end, Relaxed);
+        (start, flood(&small, 4, &acknowledged, &total))
     });
-    let small_bytes = counts.iter().filter(|count| measured.contains(count)).count() * BATCH;
+    let small_bytes =
+        counts.iter().filter(|count| measured.contains(&(*count - start))).count() * BATCH;
     let share = small_bytes as f64 / measured.len() as f64;
     println!("the small application's share: {share:.3}");
     share
@@ -82,7 +86,7 @@ fn small_share(first: &Worker, second: Option<&Worker>, measured: Range<usize>) 
 fn a_small_application_keeps_its_share_beside_a_greedy_one() {
     let storage = Scratch::new();
     let worker = with_disk_rate(&storage, "24m", &[]);
-    assert!(small_share(&worker, None, 128 * MB..320 * MB) >= 0.4);
+    assert!(small_share(&worker, None, 64 * MB..256 * MB) >= 0.4);
     assert_within_budget(&worker);
     assert!(worker.figure("/congested_pushes") > 0);
 }
@@ -91,7 +95,7 @@ fn a_small_application_keeps_its_share_beside_a_greedy_one() {
 fn a_small_application_keeps_its_share_of_an_overloaded_replica() {
     let storage = Scratch::new();
     let second = with_disk_rate(&storage, "8m", &[("creel.shuffle.memory", "8m")]);
-    assert!(small_share(&Worker::start(&[]), Some(&second), 32 * MB..64 * MB) >= 0.4);
+    assert!(small_share(&Worker::start(&[]), Some(&second), 16 * MB..48 * MB) >= 0.4);
 }
 
 #[test]
@@ -103,6 +107,45 @@ fn a_replica_needs_no_connection_for_an_application_that_is_quiet() {
         shuffle.reserve(0..1).pusher().store(0, &batch(0, 0, bytes));
     }
     assert_eq!(second.figure("/connections"), 1);
+}
+
+#[test]
+fn a_connection_on_which_a_replica_was_late_is_not_used_again() {
+    let [first, mut second] = [(); 2].map(|()| Worker::start(&[]));
+    let mut shuffle = first.shuffle("app", 0);
+    shuffle.request.push_timeout_ms = 100;
+    shuffle.replicate_to(&second.address).reserve(0..1);
+    second.creel.process.signal(Signal::STOP);
+    let reply = shuffle.reserve(0..1).pusher().push(&[(0, batch(0, 0, 100))]);
+    second.creel.process.signal(Signal::CONT);
+    assert!(reply.unwrap_err().starts_with("PUSH_DATA_TIMEOUT_REPLICA"));
+    wait_until("the replica has read it", || second.figure("/replica_bytes") == 100);
+    wait_until("it is closed", || second.figure("/connections") == 0);
+}
+
+#[test]
+fn small_merged_batches_stay_within_the_budget_and_come_back_whole() {
+    const PARTITIONS: u32 = 1000;
+    const ROUNDS: u32 = 48;
+    let storage = Scratch::new();
+    let worker = with_disk_rate(&storage, "24m", &[]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.reserve(0..PARTITIONS).pusher();
+    for round in 0..ROUNDS {
+        let batches =
+            Vec::from_iter((0..PARTITIONS).map(|number| (number, batch(number, round, 2 * KB))));
+        batches.chunks(32).for_each(|merged| pusher.store_within(WINDOW, merged));
+    }
+    pusher.wait_for_fewer_than(1);
+    shuffle.commit(0..PARTITIONS);
+    assert!(worker.figure("/buffers/peak_used_bytes") > BUDGET as u64 / 2);
+    assert_within_budget(&worker);
+    assert_eq!(worker.figure("/buffers/used_bytes"), 0);
+    let mut reader = shuffle.reader();
+    for partition in (0..PARTITIONS).step_by(7) {
+        let expected = (0..ROUNDS).map(|round| batch(partition, round, 2 * KB));
+        assert!(reader.read(partition, None).unwrap().into_iter().eq(expected), "{partition}");
+    }
 }
 
 #[test]
@@ -118,7 +161,7 @@ fn two_workers_that_replicate_to_each_other_under_overload_both_go_on() {
     });
     thread::scope(|scope| {
         for (primary, _, acknowledged) in copies.iter().cycle().take(32) {
-            scope.spawn(|| flood(primary, 20, acknowledged, BUDGET));
+            scope.spawn(|| flood(primary, 20, acknowledged, &AtomicUsize::new(BUDGET)));
         }
     });
     for (worker, (primary, replica, acknowledged)) in workers.iter().zip(&copies) {

@@ -7,6 +7,8 @@ use std::thread;
 use creel_testkit::shuffle::{Connection, Worker, batch, split_batches};
 use creel_testkit::{Scratch, Signal, wait_until};
 use creel_wire::celeborn::control::{Numbered, Status, WORKER_ENDPOINT, encode_call};
+use creel_wire::celeborn::data::ChunkSlice;
+use creel_wire::celeborn::data::fetch::FetchRequest;
 
 use crate::{KB, MB, STORAGE, hard_splits, text};
 
@@ -167,6 +169,26 @@ fn a_planned_restart_waits_for_a_frame_that_has_begun() {
     pusher.wait_for_fewer_than(1);
     shuffle.commit(0..1);
     assert!(shuffle.read(0) == batches);
+}
+
+#[test]
+fn a_planned_restart_finishes_the_chunk_that_it_is_sending_and_keeps_the_connection() {
+    let mut worker = Worker::start(&[]);
+    let (shuffle, large) = (worker.shuffle("app", 0), batch(0, 0, 16 * MB));
+    shuffle.reserve(0..1).pusher().store(0, &large);
+    shuffle.commit(0..1);
+    let mut reader = shuffle.reader();
+    let stream = reader.open(0, None).unwrap();
+    let slice =
+        ChunkSlice { stream_id: stream.stream_id, chunk_index: 0, offset: 0, length: i32::MAX };
+    reader.connection.send_request(FetchRequest::Chunk(slice).to_bytes()).unwrap();
+    reader.connection.socket().peek(&mut [0]).unwrap();
+
+    worker.creel.process.signal(Signal::TERM);
+    assert!(reader.connection.answer().unwrap() == large);
+    worker.creel.process.finish();
+    worker.creel.restart(Signal::TERM);
+    assert!(reader.chunk(stream, 0).unwrap() == large);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use creel_wire::celeborn::data::Header;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, Notify, mpsc};
 
 use super::inbox::unless_stalled;
 use super::transfer::{Progress, Transfer};
@@ -53,15 +53,25 @@ pub struct Outbox {
     counters: Counters,
     /// Whoever holds this lock may write, and must first finish the frame that it holds.
     unfinished: Mutex<Option<Transfer>>,
+    cut: Notify,
 }
 
 impl Outbox {
     pub fn new(stream: Arc<TcpStream>, counters: Counters) -> Arc<Self> {
-        Arc::new(Self { stream, counters, unfinished: Mutex::default() })
+        Arc::new(Self { stream, counters, unfinished: Mutex::default(), cut: Notify::new() })
     }
 
-    /// Returns once no responder is left and all is sent. Replies that are ready together share one write.
-    pub async fn send_replies(&self, mut replies: mpsc::Receiver<Box<Reply>>) -> io::Result<()> {
+    /// Returns once no responder is left and all is sent.
+    pub async fn send_replies(&self, replies: mpsc::Receiver<Box<Reply>>) -> io::Result<()> {
+        tokio::select! {
+            biased;
+            () = self.cut.notified() => Err(io::Error::other("a disk hangs in the middle of a chunk")),
+            sent = self.send_in_turn(replies) => sent,
+        }
+    }
+
+    /// Replies that are ready together share one write.
+    async fn send_in_turn(&self, mut replies: mpsc::Receiver<Box<Reply>>) -> io::Result<()> {
         while let Some(first) = replies.recv().await {
             let mut writing = self.unfinished.lock().await;
             if let Some(transfer) = writing.take() {
@@ -110,9 +120,10 @@ impl Outbox {
         }
     }
 
-    /// The only way to tell a reader that a frame will never end.
+    /// Ends the connection, which is the only way to tell a reader that a frame will never end.
     pub fn cut(&self) {
         let _ = rustix::net::shutdown(&*self.stream, rustix::net::Shutdown::Both);
+        self.cut.notify_one();
     }
 
     async fn send_data(&self, head: Bytes, payload: Payload) -> io::Result<()> {
@@ -157,4 +168,23 @@ pub async fn send_all(stream: &TcpStream, pieces: Vec<Bytes>) -> io::Result<()> 
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_cut_ends_the_replies_that_wait_behind_a_hung_disk_thread() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let outbox = Outbox::new(Arc::new(stream), Counters::default());
+        let _hung = outbox.unfinished.lock().await;
+        let (replies, queued) = mpsc::channel(1);
+        Responder(replies.reserve_owned().await.unwrap()).send(Reply::Begun);
+        let (sent, ()) = tokio::join!(outbox.send_replies(queued), async { outbox.cut() });
+        assert!(sent.is_err());
+    }
 }

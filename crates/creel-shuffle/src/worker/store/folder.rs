@@ -8,8 +8,8 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use creel_model::events::worker::WorkerEvent;
 use creel_wire::celeborn::data::ShuffleKey;
@@ -28,6 +28,8 @@ pub struct Folder {
     pub disk: Arc<Disk>,
     pub shuffle: Arc<Identity>,
     path: PathBuf,
+    /// Whether this process has made the folder, perhaps for a first record that then failed.
+    made_here: AtomicBool,
     journal_bytes: Mutex<u64>,
     pack_bytes: AtomicU64,
     stored_bytes: AtomicU64,
@@ -51,6 +53,7 @@ impl Folder {
             path: disk.root.join(format!("{}.{}", shuffle.key, shuffle.incarnation)),
             disk,
             shuffle,
+            made_here: AtomicBool::new(false),
             journal_bytes: Mutex::new(journal_bytes),
             pack_bytes: AtomicU64::new(pack_bytes),
             stored_bytes: AtomicU64::new(0),
@@ -94,8 +97,10 @@ impl Folder {
         let mut length = self.journal_bytes.lock();
         let is_new = *length == 0;
         if is_new {
-            // This fails on a folder that recovery could not read, which must stay as it is.
-            DirBuilder::new().mode(0o700).create(&self.path)?;
+            // A folder that is there for another reason is one that recovery could not read.
+            let may_exist = self.made_here.load(Relaxed);
+            DirBuilder::new().recursive(may_exist).mode(0o700).create(&self.path)?;
+            self.made_here.store(true, Relaxed);
             File::create(self.pack_path())?;
         }
         let journal = File::options().write(true).create(is_new).open(self.path.join(JOURNAL))?;
