@@ -17,14 +17,18 @@ const RIVALS: [Arrangement; 3] =
 
 fn run() -> Result<Vec<Figure>> {
     let rounds: Vec<_> = (0..ROUNDS).map(|_| RIVALS.map(run_once)).collect();
-    let figure = |name, unit, measure: fn(&Outcome) -> f64| {
-        let samples = |rival: usize| rounds.iter().map(|round| measure(&round[rival])).collect();
+    let figure = |name, unit, measure: fn(&Outcome) -> Option<f64>| {
+        let samples =
+            |rival: usize| rounds.iter().filter_map(|round| measure(&round[rival])).collect();
         Figure { name, unit, creel: samples(0), peer: samples(1), floor: samples(2) }
     };
     Ok(vec![
-        figure("surge_evictions", "containers", |outcome| outcome.evicted as f64),
-        figure("surge_other_kills", "processes", |outcome| outcome.failures.len() as f64),
-        figure("surge_cpu_lost", "CPU seconds", |outcome| outcome.cpu_seconds_lost),
+        figure("surge_evictions", "containers", |outcome| Some(outcome.evicted as f64)),
+        figure("surge_other_kills", "processes", |outcome| Some(outcome.failures.len() as f64)),
+        // A job that never finished has lost everything, which is no such figure.
+        figure("surge_cpu_lost", "CPU seconds", |outcome| {
+            outcome.duration.map(|_| outcome.cpu_seconds_lost)
+        }),
     ])
 }
 
@@ -34,11 +38,10 @@ fn run_once(arrangement: Arrangement) -> Outcome {
         &outcome;
     let shuffled =
         shuffled.clone().map_or_else(|fault| fault, |bytes| format!("{} MB", bytes >> 20));
-    let end = duration.map_or("never finished".to_owned(), |it| format!("finished in {it:.1?}"));
-    println!(
-        "{arrangement:?}: {running} running, {evicted} evicted, {cpu_seconds_lost:.1} CPU seconds \
-         lost, {end}; shuffled: {shuffled}"
-    );
+    let end = duration.map_or("never finished".to_owned(), |took| {
+        format!("{cpu_seconds_lost:.1} CPU seconds lost, finished in {took:.1?}")
+    });
+    println!("{arrangement:?}: {running} running, {evicted} evicted, {end}; shuffled: {shuffled}");
     let steps = log.lines().filter(|line| line.contains("in use, the node starts"));
     let failures = failures.iter().filter_map(|failure| failure.lines().next());
     steps.chain(failures).for_each(|line| println!("  {line}"));
