@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::celeborn_clients::CelebornClients;
+
 /// Marks a file as ours to replace.
 const SIGNATURE: &str = "Written by creel up, which replaces this file at each start.";
 
@@ -53,7 +55,7 @@ pub struct ClientSettings {
     pub scheduler: Vec<(&'static str, String)>,
     pub shuffle_master: SocketAddr,
     pub spark_shuffle_port: Option<u16>,
-    pub celeborn_client: Option<PathBuf>,
+    pub clients: CelebornClients,
     /// What the user gave with `-D`. Each goes to the client that its key belongs to.
     pub definitions: Vec<(String, String)>,
 }
@@ -87,6 +89,12 @@ impl ClientSettings {
 
     fn given(&self, wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (String, String)> {
         self.definitions.iter().filter(move |(key, _)| wanted(key)).cloned()
+    }
+
+    /// Each engine passes on to Celeborn's client the keys that have its `prefix`.
+    fn given_for_celeborn(&self, prefix: &str) -> Values {
+        let given = self.given(|key| key.starts_with("celeborn.client."));
+        given.map(|(key, value)| (format!("{prefix}{key}"), value)).collect()
     }
 
     fn core(&self) -> Values {
@@ -127,6 +135,8 @@ impl ClientSettings {
             ("fs.file.impl.disable.cache", "true"),
             ("mapreduce.celeborn.master.endpoints", &self.shuffle_master.to_string()),
         ]);
+        mapreduce.extend(self.clients.mapreduce.iter().flat_map(|jar| remote_mapreduce(jar)));
+        mapreduce.extend(self.given_for_celeborn("mapreduce."));
         mapreduce.extend(
             self.given(|key| {
                 key.starts_with("mapreduce.") || key.starts_with("yarn.app.mapreduce.")
@@ -136,9 +146,7 @@ impl ClientSettings {
     }
 
     fn flink(&self) -> Values {
-        let opens =
-            FLINK_OPENS.split(' ').map(|name| format!(" --add-opens=java.base/{name}=ALL-UNNAMED"));
-        values([
+        let mut flink = values([
             ("execution.target", "yarn-application"),
             (
                 "yarn.staging-directory",
@@ -149,18 +157,18 @@ impl ClientSettings {
             // Flink drops these on YARN if they say `localhost`.
             ("jobmanager.bind-host", "127.0.0.1"),
             ("taskmanager.bind-host", "127.0.0.1"),
-            (
-                "env.java.opts.all",
-                &format!("-XX:+IgnoreUnrecognizedVMOptions{}", opens.collect::<String>()),
-            ),
+            ("env.java.opts.all", &opening(FLINK_OPENS)),
             ("celeborn.master.endpoints", &self.shuffle_master.to_string()),
-        ])
+        ]);
+        flink.extend(self.clients.flink.iter().flat_map(|jar| remote_flink(jar)));
+        flink.extend(self.given_for_celeborn(""));
+        flink
     }
 
     fn spark(&self) -> Values {
         // Containers share the client's file system, so Spark need not zip and stage its jars.
         let mut jars = "local:${env:SPARK_HOME}/jars/*".to_owned();
-        jars.extend(self.celeborn_client.iter().map(|jar| format!(",local:{}", jar.display())));
+        jars.extend(self.clients.spark.iter().map(|jar| format!(",local:{}", jar.display())));
         let staging = format!("file://{}", self.scratch.join("staging").display());
         let mut spark = values([
             ("spark.master", "yarn"),
@@ -170,13 +178,9 @@ impl ClientSettings {
             ("spark.yarn.scheduler.initial-allocation.interval", "50ms"),
             ("spark.scheduler.minRegisteredResourcesRatio", "0"),
         ]);
-        for (name, value) in LOOPBACK_VARIABLES {
-            spark.insert(format!("spark.yarn.appMasterEnv.{name}"), value.into());
-            spark.insert(format!("spark.executorEnv.{name}"), value.into());
-        }
-        spark.extend(self.celeborn_client.iter().flat_map(|jar| self.remote_shuffle(jar)));
-        let for_client = self.given(|key| key.starts_with("celeborn.client."));
-        spark.extend(for_client.map(|(key, value)| (format!("spark.{key}"), value)));
+        spark.extend(on_loopback(["spark.yarn.appMasterEnv", "spark.executorEnv"]));
+        spark.extend(self.clients.spark.iter().flat_map(|jar| self.remote_spark(jar)));
+        spark.extend(self.given_for_celeborn("spark."));
         spark.extend(self.given(|key| key.starts_with("spark.")));
         spark.extend(
             self.spark_shuffle_port
@@ -185,7 +189,7 @@ impl ClientSettings {
         spark
     }
 
-    fn remote_shuffle(&self, jar: &Path) -> Values {
+    fn remote_spark(&self, jar: &Path) -> Values {
         const PACKAGE: &str = "org.apache.spark.shuffle.celeborn";
         values([
             ("spark.driver.extraClassPath", &jar.display().to_string()),
@@ -208,6 +212,59 @@ impl ClientSettings {
         };
         format!("# {SIGNATURE}\n{}", variables.map(export).collect::<String>())
     }
+}
+
+fn remote_mapreduce(jar: &Path) -> Values {
+    // Celeborn names its master's class among the JVM's options, so the `--add-opens` that
+    // `YARNRunner` puts after them no longer reaches the JVM.
+    let master = "org.apache.celeborn.mapreduce.v2.app.MRAppMasterWithCeleborn";
+    let mut remote = values([
+        ("yarn.app.mapreduce.am.command-opts", &format!("{} {master}", opening("java.lang"))),
+        ("mapreduce.application.classpath", &jar.display().to_string()),
+        (
+            "mapreduce.job.map.output.collector.class",
+            "org.apache.hadoop.mapred.CelebornMapOutputCollector",
+        ),
+        (
+            "mapreduce.job.reduce.shuffle.consumer.plugin.class",
+            "org.apache.hadoop.mapreduce.task.reduce.CelebornShuffleConsumer",
+        ),
+    ]);
+    remote.extend(on_loopback([
+        "yarn.app.mapreduce.am.env",
+        "mapreduce.map.env",
+        "mapreduce.reduce.env",
+    ]));
+    remote
+}
+
+fn remote_flink(jar: &Path) -> Values {
+    let mut remote = values([
+        // Not `yarn.ship-files`, which a job may need for files of its own.
+        ("flink.yarn.application.classpath", &format!("${{java.class.path}},{}", jar.display())),
+        (
+            "shuffle-service-factory.class",
+            "org.apache.celeborn.plugin.flink.RemoteShuffleServiceFactory",
+        ),
+        ("execution.batch-shuffle-mode", "ALL_EXCHANGES_BLOCKING"),
+        ("celeborn.client.flink.shuffle.fallback.policy", "NEVER"),
+    ]);
+    remote.extend(on_loopback(["containerized.master.env", "containerized.taskmanager.env"]));
+    remote
+}
+
+/// [`LOOPBACK_VARIABLES`] beneath each of the keys by which an engine sets its containers' environment.
+fn on_loopback<const N: usize>(prefixes: [&str; N]) -> impl Iterator<Item = (String, String)> {
+    prefixes.into_iter().flat_map(|prefix| {
+        LOOPBACK_VARIABLES.map(|(name, value)| (format!("{prefix}.{name}"), value.into()))
+    })
+}
+
+/// Options that open `packages` of `java.base`, and that Java 8 ignores.
+fn opening(packages: &str) -> String {
+    let opens =
+        packages.split(' ').map(|name| format!(" --add-opens=java.base/{name}=ALL-UNNAMED"));
+    format!("-XX:+IgnoreUnrecognizedVMOptions{}", opens.collect::<String>())
 }
 
 fn values<const N: usize>(pairs: [(&str, &str); N]) -> Values {

@@ -1,5 +1,6 @@
 //! `creel up`.
 
+mod celeborn_clients;
 mod client_settings;
 mod cluster;
 mod discovery;
@@ -9,11 +10,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use creel_model::settings::Source;
 use creel_model::settings::keys::daemon::LOG_LEVEL;
 use creel_model::{ByteSize, Settings};
 
+use self::celeborn_clients::CelebornClients;
 use self::client_settings::ClientSettings;
 use self::cluster::{Cluster, Layout};
 use crate::daemon::signals::Signals;
@@ -35,10 +37,10 @@ pub struct Args {
     /// How many nodes share the machine
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=64))]
     nodes: u16,
-    /// Celeborn's shaded Spark client, which sends Spark's shuffle through creel
-    /// [default: one among Spark's jars]
+    /// Celeborn's shaded client for Spark, MapReduce or Flink, which sends that engine's shuffle
+    /// through creel. May repeat [default: one among Spark's jars]
     #[arg(long, value_name = "JAR")]
-    celeborn_client: Option<PathBuf>,
+    celeborn_client: Vec<PathBuf>,
     #[command(flatten)]
     sources: Sources,
     /// Runs against the cluster, which then stops
@@ -51,10 +53,10 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let settings = args.settings(&path)?;
     logging::start(&settings)?;
     preflight::admit(&settings, Roles { containers: true, shuffle: true })?;
-    let celeborn_client = args.celeborn_client()?;
+    let clients = args.celeborn_clients()?;
     let dir = StateDir::claim(path, Tenant::Node)?;
     let history = History::new(&dir.path);
-    daemon::run(&history, run(args, &settings, celeborn_client, &dir, &history))
+    daemon::run(&history, run(args, &settings, clients, &dir, &history))
 }
 
 impl Args {
@@ -75,20 +77,17 @@ impl Args {
         Ok(settings)
     }
 
-    fn celeborn_client(&self) -> Result<Option<PathBuf>> {
-        let Some(jar) = &self.celeborn_client else {
-            return Ok(discovery::celeborn_client(self.command.first().map(OsString::as_os_str)));
-        };
-        let name = || format!("--celeborn-client {}", jar.display());
-        ensure!(jar.metadata().with_context(name)?.is_file(), "{} is not a file", name());
-        Ok(Some(std::path::absolute(jar)?))
+    fn celeborn_clients(&self) -> Result<CelebornClients> {
+        let given = CelebornClients::sort(&self.celeborn_client)?;
+        let found = || discovery::celeborn_client(self.command.first().map(OsString::as_os_str));
+        Ok(CelebornClients { spark: given.spark.or_else(found), ..given })
     }
 }
 
 async fn run(
     args: Args,
     settings: &Settings,
-    celeborn_client: Option<PathBuf>,
+    clients: CelebornClients,
     dir: &StateDir,
     history: &History,
 ) -> Result<ExitCode> {
@@ -99,14 +98,13 @@ async fn run(
     let cluster = Cluster::start(settings, &layout, args.nodes, reloads_from, history).await?;
 
     let outcome = async {
-        let has_client = celeborn_client.is_some();
         let client_settings = ClientSettings {
             folder: layout.conf.clone(),
             scratch: layout.scratch.clone(),
             scheduler: cluster.scheduler_settings.clone(),
             shuffle_master: cluster.shuffle_master,
             spark_shuffle_port: cluster.spark_shuffle_port(),
-            celeborn_client,
+            clients,
             definitions: args.sources.definitions,
         };
         client_settings.write()?;
@@ -114,7 +112,7 @@ async fn run(
             ready = cluster.ready() => ready?,
             _ = signals.next() => return Ok(ExitCode::FAILURE),
         }
-        announce(&cluster, has_client);
+        announce(&cluster, &client_settings.clients);
         if args.command.is_empty() {
             let conf = layout.conf.display();
             output::print(&format!("export HADOOP_CONF_DIR='{conf}' SPARK_CONF_DIR='{conf}'\n"))?;
@@ -130,12 +128,9 @@ async fn run(
     outcome
 }
 
-fn announce(cluster: &Cluster, has_client: bool) {
+fn announce(cluster: &Cluster, clients: &CelebornClients) {
     let status = cluster.daemon.status();
     let (memory, vcores) = (ByteSize::mb(status.totals.memory_mb), status.totals.vcores);
-    let shuffle = if has_client { "through creel" } else { "its own (no --celeborn-client)" };
-    let page = status.http;
-    output::remark(&format!(
-        "ready with {memory} and {vcores} vcores at {page}; Spark's shuffle is {shuffle}"
-    ));
+    let (page, shuffle) = (status.http, clients.summary());
+    output::remark(&format!("ready with {memory} and {vcores} vcores at {page}; {shuffle}"));
 }
