@@ -32,7 +32,7 @@ pub use enclosure::Enclosure;
 pub use loop_disk::{Frozen, LoopDisk};
 pub use network::PrivateNetwork;
 pub use ports::free_port;
-pub use process::{Finished, Process, Run};
+pub use process::{Finished, Process, Run, as_nobody};
 pub use rustix::process::Signal;
 pub use scratch::Scratch;
 pub use wait::{PATIENCE, wait_for, wait_for_within, wait_until};

@@ -37,6 +37,15 @@ impl Run for Command {
     }
 }
 
+/// `command`, with its arguments and added environment, as the user `nobody`. Needs root.
+pub fn as_nobody(command: &Command) -> Command {
+    let mut switch = Command::new("setpriv");
+    switch.args(["--reuid=65534", "--regid=65534", "--clear-groups"]).current_dir("/");
+    switch.arg(command.get_program()).args(command.get_args());
+    switch.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    switch
+}
+
 /// A running child. Dropping it ends it, and its descendants with the enclosure's last user.
 #[derive(Debug)]
 pub struct Process {

@@ -1,4 +1,4 @@
-//! Downloads, through pip and Maven.
+//! Downloads, through pip, Maven and micromamba.
 
 use std::fs;
 use std::path::Path;
@@ -17,6 +17,13 @@ pub(super) fn with_pip(peer: &Peer, into: &Path) -> Result<()> {
         pip.args(pinned);
     }
     download(peer, pip.arg(format!("{}=={}", peer.name, peer.version)))
+}
+
+pub(super) fn with_micromamba(peer: &Peer, into: &Path) -> Result<()> {
+    let mut micromamba = tools::micromamba()?;
+    micromamba.args(["create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge"]);
+    micromamba.arg("--prefix").arg(into.join("env"));
+    download(peer, micromamba.arg(format!("{}={}", peer.name, peer.version)))
 }
 
 pub(super) fn with_maven(peer: &Peer, artifacts: &[&str], into: &Path) -> Result<()> {

@@ -31,6 +31,26 @@ pub const HADOOP: Peer = hadoop("3.4.2");
 pub const RESOURCE_MANAGER_3_3: Peer = resource_manager("3.3.6");
 pub const RESOURCE_MANAGER_3_5: Peer = resource_manager("3.5.0");
 
+pub const HADOOP_STREAMING: Peer = Peer {
+    name: "hadoop-streaming",
+    version: HADOOP.version,
+    source: Source::Jars(&["org.apache.hadoop:hadoop-streaming"]),
+};
+/// Spark's external shuffle service, as a plug-in for Hadoop's own NodeManager.
+pub const SPARK_YARN_SHUFFLE: Peer = Peer {
+    name: "spark-yarn-shuffle",
+    version: "3.5.5",
+    source: Source::Jars(&["org.apache.spark:spark-network-yarn_2.12"]),
+};
+pub const FLINK: Peer =
+    Peer { name: "apache-flink-libraries", version: "1.20.3", source: Source::Flink };
+
+/// pip can no longer build Spark 2's package.
+pub const SPARK_2: Peer =
+    Peer { name: "pyspark", version: "2.4.6", source: Source::CondaForge("pyspark") };
+pub const JAVA_8: Peer =
+    Peer { name: "openjdk", version: "8.0.472", source: Source::CondaForge(".") };
+
 pub const TPCHGEN: Peer = Peer { name: "tpchgen-cli", version: "4.0.0", source: Source::Pip };
 pub const RUFF: Peer = Peer { name: "ruff", version: "0.17.5", source: Source::Pip };
 pub const MYPY: Peer = Peer { name: "mypy", version: "2.4.1", source: Source::Pip };
@@ -92,6 +112,10 @@ pub struct Peer {
 enum Source {
     /// The Python package of the peer's name.
     Pip,
+    /// The same, but it holds Flink's distribution.
+    Flink,
+    /// The package of the peer's name, without its dependencies, and the folder in it that is home.
+    CondaForge(&'static str),
     Jars(&'static [&'static str]),
     JarsWithDependencies(&'static [&'static str]),
     /// The Python package, with dependencies that it leaves unpinned.
@@ -108,6 +132,15 @@ impl Peer {
                 let packages = cached(&folder_name, |into| install::with_pip(self, into))?;
                 home = packages.join(self.name);
                 jars = home.join("jars");
+            }
+            Source::CondaForge(folder) => {
+                let prefix = cached(&folder_name, |into| install::with_micromamba(self, into))?;
+                home = prefix.join("env").join(folder);
+                jars = home.join("jars");
+            }
+            Source::Flink => {
+                home = cached(&folder_name, |into| install::with_pip(self, into))?.join("pyflink");
+                jars = home.join("lib");
             }
             Source::Jars(artifacts) | Source::JarsWithDependencies(artifacts) => {
                 let folder_name = format!("{folder_name}-{}", fingerprint(self.source));

@@ -11,6 +11,7 @@ const NO_JAVA: &str =
 const NO_PYTHON: &str =
     "Python is missing: install Python 3 with pip (on Debian: apt install python3-pip)";
 const NO_MAVEN: &str = "Maven is missing: install it (on Debian: apt install maven)";
+const NO_MICROMAMBA: &str = "micromamba is missing: install it from conda-forge";
 
 /// `JAVA_HOME`, or else the home of the JDK on the path.
 pub fn java_home() -> Result<PathBuf> {
@@ -43,6 +44,10 @@ pub(super) fn maven() -> Result<Command> {
     let mut maven = Command::new(on_path("mvn").context(NO_MAVEN)?);
     maven.env("JAVA_HOME", java_home);
     Ok(maven)
+}
+
+pub(super) fn micromamba() -> Result<Command> {
+    Ok(Command::new(on_path("micromamba").context(NO_MICROMAMBA)?))
 }
 
 fn on_path(program: &str) -> Option<PathBuf> {

@@ -1,14 +1,46 @@
-//! Spark's external shuffle and MapReduce with their stock jars, and Flink's map partitions.
+//! Spark's external shuffle, MapReduce and Flink, each with its stock jars.
 
+/// The jar in a folder of `CELEBORN_HOME` whose name starts with `prefix`. Skips without one.
+macro_rules! needs_celeborn_client {
+    ($folder:literal, $prefix:literal) => {{
+        let jars = std::fs::read_dir(creel_testkit::needs_celeborn_home!().join($folder));
+        let jars = jars.into_iter().flatten().flatten();
+        let wanted = jars.filter(|jar| jar.file_name().to_string_lossy().starts_with($prefix));
+        match wanted.map(|jar| jar.path()).max() {
+            Some(jar) => jar,
+            None => {
+                let reason = concat!("needs $CELEBORN_HOME/", $folder, "/", $prefix, "*.jar");
+                return creel_testkit::guard::skip(reason);
+            }
+        }
+    }};
+}
+
+mod flink;
 mod map_partitions;
 mod mapreduce;
+mod single_machine;
 mod spark_shuffle;
 
-use creel_testkit::Creel;
+use std::process::Command;
+
+use creel_testkit::{Creel, Run};
 
 /// A figure of `spark` or `mapreduce`, the services that serve a node's own files.
 fn traffic(creel: &Creel, engine: &str, figure: &str) -> u64 {
-    let status = creel.status();
     // `creel up` runs one set of services for all its nodes, and the first reports it.
-    status["nodes"][0]["node_local"][engine][figure].as_u64().unwrap_or_else(|| panic!("{status}"))
+    first_node(creel, &format!("/node_local/{engine}/{figure}"))
+}
+
+/// The number at a JSON pointer into the first node's status.
+#[track_caller]
+fn first_node(creel: &Creel, pointer: &str) -> u64 {
+    let node = creel.status()["nodes"][0].take();
+    node.pointer(pointer).and_then(|figure| figure.as_u64()).unwrap_or_else(|| panic!("{node}"))
+}
+
+/// The lines that contain `text`, from the logs of all containers of `creel up`.
+fn logged(creel: &Creel, text: &str) -> String {
+    let mut grep = Command::new("grep");
+    grep.args(["-rhF", "--max-count=20", text]).arg(creel.dir().join("logs")).run().stdout
 }

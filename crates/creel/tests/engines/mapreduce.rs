@@ -1,16 +1,22 @@
+//! MapReduce, with nothing but the settings that `creel up` wrote. Its master listens on every
+//! interface whatever it is told, so each test has a network of its own.
+
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use creel_testkit::peers::HADOOP;
-use creel_testkit::{Creel, Finished, PrivateNetwork, Run, Scratch, java, needs_peer, needs_root};
+use creel_testkit::peers::{HADOOP, HADOOP_STREAMING, Installed};
+use creel_testkit::{
+    Creel, Finished, PrivateNetwork, Run, Scratch, Signal, java, long, needs_peer, needs_root,
+    wait_until,
+};
 
-use crate::traffic;
+use crate::{logged, traffic};
 
 const ROWS: u64 = 20_000;
 const ROW_BYTES: u64 = 100;
 
-/// A client with nothing but the settings that `creel up` wrote, and options that keep JVMs cheap.
+/// A client whose job has cheap JVMs, and fails rather than try a task again.
 fn hadoop_jar(creel: &Creel, classpath: &[PathBuf], main: &str) -> Command {
     let mut client = java::command(&[&[creel.conf()], classpath].concat());
     let quick = java::QUICK_START.join(" ");
@@ -43,25 +49,102 @@ fn counter(client: &Finished, name: &str) -> u64 {
     value.unwrap_or_else(|| panic!("no {name} in {}", client.report())).parse().unwrap()
 }
 
-/// MapReduce's master listens on every interface, whatever its settings.
-fn isolated_cluster() -> (Creel, PrivateNetwork) {
-    let network = PrivateNetwork::enter();
-    (Creel::up().start(), network)
-}
-
-#[test]
-fn terasort_passes_on_mapreduces_own_shuffle() {
-    needs_root!();
-    let hadoop = needs_peer!(HADOOP);
-    let (creel, _network) = isolated_cluster();
-    let suite = generate_sort_and_validate(&creel, &[hadoop.classpath()]);
-    assert!(traffic(&creel, "mapreduce", "served_bytes") > ROWS * ROW_BYTES);
-    assert_eq!(traffic(&creel, "mapreduce", "refused_requests"), 0);
+#[track_caller]
+fn assert_memory_is_reported(client: &Finished) {
     for memory in [
         "Physical memory (bytes) snapshot",
         "Virtual memory (bytes) snapshot",
         "Total committed heap usage (bytes)",
     ] {
-        assert!(counter(&suite, memory) > 1 << 20, "{memory}");
+        assert!(counter(client, memory) > 1 << 20, "{memory}");
     }
+}
+
+#[test]
+fn terasort_passes_on_mapreduces_own_shuffle_across_two_nodes() {
+    needs_root!();
+    let hadoop = needs_peer!(HADOOP);
+    let _network = PrivateNetwork::enter();
+    let creel = Creel::up().arg("--nodes=2").start();
+    assert_memory_is_reported(&generate_sort_and_validate(&creel, &[hadoop.classpath()]));
+    assert!(traffic(&creel, "mapreduce", "served_bytes") > ROWS * ROW_BYTES);
+    assert_eq!(traffic(&creel, "mapreduce", "refused_requests"), 0);
+    for node in ["node-1", "node-2"] {
+        let applications = fs::read_dir(creel.dir().join("logs").join(node)).unwrap();
+        assert_eq!(applications.count(), 3, "{node} takes part in each job");
+    }
+}
+
+#[test]
+fn terasort_passes_through_celeborns_client() {
+    long!();
+    needs_root!();
+    let client = needs_celeborn_client!("mr", "celeborn-client-mr");
+    let hadoop = needs_peer!(HADOOP);
+    let _network = PrivateNetwork::enter();
+    let creel = Creel::up().arg("--celeborn-client").arg(client);
+    let creel = creel.set("celeborn.client.shuffle.compression.codec", "NONE").start();
+    assert_memory_is_reported(&generate_sort_and_validate(&creel, &[hadoop.classpath()]));
+    assert!(creel.status()["shuffle_served_bytes"].as_u64() > Some(ROWS * ROW_BYTES));
+    assert_eq!(traffic(&creel, "mapreduce", "connections"), 0);
+}
+
+/// A streaming job from `DATA/input` to `DATA/output`, whose mapper is the shell script `DATA/map`.
+fn streaming_job(creel: &Creel, jars: [&Installed; 2], data: &Path, options: &[&str]) -> Command {
+    let classpath = jars.map(Installed::classpath);
+    let mut job = hadoop_jar(creel, &classpath, "org.apache.hadoop.streaming.HadoopStreaming");
+    job.arg("-Dmapreduce.job.maps=1").args(options);
+    job.arg("-input").arg(data.join("input")).arg("-output").arg(data.join("output"));
+    job.args(["-mapper", &format!("/bin/sh {}", data.join("map").display())]);
+    job
+}
+
+#[test]
+fn a_streaming_jobs_children_count_towards_its_container() {
+    long!();
+    needs_root!();
+    let (hadoop, streaming) = (needs_peer!(HADOOP), needs_peer!(HADOOP_STREAMING));
+    let _network = PrivateNetwork::enter();
+    let (creel, data) = (Creel::up().start(), Scratch::new());
+    data.write("input", "one line\n");
+    // `tail` keeps the whole of a line, and this one is twice the container's size.
+    data.write("map", "head -c 1G /dev/zero | tail -n 1 > /dev/null");
+    let options = ["-Dmapreduce.map.memory.mb=512", "-Dmapreduce.job.reduces=0"];
+    streaming_job(&creel, [&hadoop, &streaming], &data, &options).run().failure();
+    // The job's master logs what it was told.
+    assert!(logged(&creel, "Diagnostics report").contains("of 512 MB physical memory used"));
+    assert!(logged(&creel, "Largest processes").contains("Largest processes: tail (pid"));
+}
+
+#[test]
+fn a_node_that_is_killed_while_it_runs_no_container_still_serves_its_map_outputs() {
+    long!();
+    needs_root!();
+    let (hadoop, streaming) = (needs_peer!(HADOOP), needs_peer!(HADOOP_STREAMING));
+    let _network = PrivateNetwork::enter();
+    // The job's master fills this node. The other has room for a map, and none for the reducer.
+    let up = Creel::up().set("yarn.nodemanager.resource.memory-mb", 1536).start();
+    let data = Scratch::new();
+    let mut node = Creel::node(&up.conf())
+        .set("yarn.nodemanager.resource.memory-mb", 1024)
+        .set("yarn.nodemanager.aux-services", "mapreduce_shuffle")
+        .set("yarn.nodemanager.local-dirs", data.join("local").display())
+        .set("yarn.nodemanager.log-dirs", data.join("logs").display())
+        .set("creel.containers.allow-root", true)
+        .start();
+    wait_until("the node has joined", || up.status()["scheduler"]["nodes"] == 2);
+
+    data.write("input", "b\na\n");
+    data.write("map", "cat");
+    let options = ["-Dmapreduce.reduce.memory.mb=1536"];
+    let mut job = streaming_job(&up, [&hadoop, &streaming], &data, &options).start();
+    job.wait_for_line("map 100%");
+    wait_until("the map has left", || node.status()["containers_running"] == 0);
+    node.restart(Signal::KILL);
+    up.command(["resize", "--memory", "3g"]).run().success();
+
+    let job = job.finish().success();
+    assert_eq!(fs::read_to_string(data.join("output/part-00000")).unwrap(), "a\t\nb\t\n");
+    assert_eq!([counter(&job, "Launched map tasks"), counter(&job, "Failed Shuffles")], [1, 0]);
+    assert_eq!(traffic(&node, "mapreduce", "served_blocks"), 1);
 }

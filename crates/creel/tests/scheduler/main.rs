@@ -6,7 +6,8 @@ use std::process::Command;
 
 use creel_testkit::peers::{HADOOP, Installed, SPARK};
 use creel_testkit::{
-    Creel, Finished, Run, Scratch, http, interop, java, needs_peer, needs_root, spark, wait_until,
+    Creel, Finished, Run, Scratch, as_nobody, http, interop, java, needs_peer, needs_root, spark,
+    wait_until,
 };
 
 const NOBODY: &str = "65534";
@@ -122,11 +123,7 @@ fn another_uid_is_refused_on_every_port_even_under_the_owners_name() {
     let conf = Scratch::new();
     conf.write("yarn-site.xml", fs::read(creel.conf().join("yarn-site.xml")).unwrap());
 
-    let java = client(&hadoop, &conf, &["every-port"]);
-    let mut stranger = Command::new("setpriv");
-    stranger.args(["--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"]);
-    stranger.arg(java.get_program()).args(java.get_args()).current_dir(&conf);
-    stranger.envs(java.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut stranger = as_nobody(&client(&hadoop, &conf, &["every-port"]));
     let stranger = stranger.env("HADOOP_USER_NAME", "root").run().success();
 
     for port in ["client", "master", "tracker", "admin"] {
