@@ -57,13 +57,14 @@ function diskTable(nodes) {
     ["Folder", (it) => it.path, "prose"],
     ["For", (it) => it.use],
     ["Condition", (it) => flagged(it.condition !== "healthy", it.condition)],
-    ...(disks.some((it) => it.use === "shuffle") ? TIMINGS : []),
+    ...(disks.some((it) => it.use === "shuffle") ? [BUSY, ...TIMINGS] : []),
     ["Free", (it) => bytes(it.free_bytes), "number"],
     ["Filled", (it) => bar(it.total_bytes - it.free_bytes, it.total_bytes)],
   ], "No disks.");
 }
 
 const milliseconds = (nanos) => (nanos > 0 ? `${(nanos / 1e6).toFixed(2)} ms` : "–");
+const BUSY = ["Busy", (it) => (it.use === "shuffle" ? `${Math.round(it.busy_share * 100)}%` : "–"), "number"];
 const TIMINGS = [
   ["Flush", (it) => milliseconds(it.flush_nanos), "number"],
   ["Fetch", (it) => milliseconds(it.fetch_nanos), "number"],
