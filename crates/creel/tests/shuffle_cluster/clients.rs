@@ -2,15 +2,15 @@
 
 use std::fs;
 
-use creel_testkit::celeborn::{
-    AUTHENTICATION, Cluster, Driver, LocalSpark, Phase, Shape, keep_on_loopback,
-};
+use creel_testkit::celeborn::{AUTHENTICATION, Driver, LocalSpark, Phase, Shape, keep_on_loopback};
 use creel_testkit::peers::{self, Installed, ShuffleClient};
 use creel_testkit::{
     Run, Scratch, Signal, java, long, needs_celeborn_home, needs_peer, wait_until,
 };
 
-use crate::{INTERRUPTIBLE, MERGED, QUICK_RETRIES, REPLICATE, SMALL_QUOTA, counter, total};
+use crate::{
+    INTERRUPTIBLE, MERGED, QUICK_RETRIES, REPLICATE, SMALL_QUOTA, counter, even_cluster, total,
+};
 
 #[test]
 fn the_newest_client_is_served() {
@@ -30,7 +30,7 @@ fn each_installed_client_is_served_with_and_without_spark() {
 #[test]
 fn a_client_that_is_too_old_is_told_so() {
     let (spark, client) = (needs_peer!(peers::SPARK), needs_peer!(peers::CELEBORN_CLIENT_0_2));
-    let cluster = Cluster::start(0, &[]);
+    let cluster = even_cluster(0, &[]);
     let mut old =
         java::driver(&["celeborn/OldClient.java"], &[client.classpath(), spark.classpath()]);
     keep_on_loopback(&mut old);
@@ -38,7 +38,7 @@ fn a_client_that_is_too_old_is_told_so() {
 }
 
 fn runs_a_job(spark: &LocalSpark) {
-    let cluster = Cluster::start(2, &[]);
+    let cluster = even_cluster(2, &[]);
     assert_eq!(spark.run(&cluster.endpoints, REPLICATE, Phase::Reading, || {}), spark.expected);
     assert!(total(&cluster.workers, "served_bytes") > 0);
 }
@@ -55,7 +55,7 @@ fn every_scenario(spark: &Installed, client: &ShuffleClient) {
 }
 
 fn shuffles_are_written_read_and_expired(driver: &Driver) {
-    let cluster = Cluster::start(2, &[]);
+    let cluster = even_cluster(2, &[]);
     let prompt = [("celeborn.client.shuffle.expired.checkInterval", "200ms")];
     let application = driver.application("plain", &cluster.endpoints.public, &prompt).unwrap();
     let (first, second) = (application.shuffle(0, Shape::SMALL), application.shuffle(1, MERGED));
@@ -74,7 +74,7 @@ fn shuffles_are_written_read_and_expired(driver: &Driver) {
 }
 
 fn a_lost_rack_loses_nothing(driver: &Driver) {
-    let mut cluster = Cluster::start(0, &[]);
+    let mut cluster = even_cluster(0, &[]);
     for rack in ["/east", "/east", "/west"] {
         cluster.add_worker(&[("creel.shuffle.rack", rack)]);
     }
@@ -90,7 +90,7 @@ fn a_lost_rack_loses_nothing(driver: &Driver) {
 }
 
 fn a_reader_turns_from_a_damaged_copy_and_fails_when_both_are(driver: &Driver) {
-    let (disks, mut cluster) = ([(); 2].map(|()| Scratch::new()), Cluster::start(0, &[]));
+    let (disks, mut cluster) = ([(); 2].map(|()| Scratch::new()), even_cluster(0, &[]));
     for disk in &disks {
         cluster.add_worker(&[("celeborn.worker.storage.dirs", disk.to_str().unwrap())]);
     }
@@ -117,7 +117,7 @@ fn a_reader_turns_from_a_damaged_copy_and_fails_when_both_are(driver: &Driver) {
 }
 
 fn a_user_over_quota_is_told_so(driver: &Driver, client: &ShuffleClient) {
-    let cluster = Cluster::start(1, SMALL_QUOTA);
+    let cluster = even_cluster(1, SMALL_QUOTA);
     let application =
         driver.application("greedy", &cluster.endpoints.public, INTERRUPTIBLE).unwrap();
     assert_eq!(application.quota_objection().unwrap(), None);
@@ -132,7 +132,7 @@ fn a_user_over_quota_is_told_so(driver: &Driver, client: &ShuffleClient) {
 }
 
 fn a_drained_worker_serves_until_its_last_shuffle_ends(driver: &Driver) {
-    let cluster = Cluster::start(2, &[]);
+    let cluster = even_cluster(2, &[]);
     let application = driver.application("drained", &cluster.endpoints.public, &[]).unwrap();
     let shuffle = application.shuffle(0, Shape::SMALL);
     shuffle.push(0..2).unwrap();
@@ -158,7 +158,7 @@ fn a_drained_worker_serves_until_its_last_shuffle_ends(driver: &Driver) {
 }
 
 fn authentication_admits_only_those_with_the_secret(driver: &Driver) {
-    let mut cluster = Cluster::start(2, AUTHENTICATION);
+    let mut cluster = even_cluster(2, AUTHENTICATION);
     let masters = cluster.endpoints.public.clone();
     let owner =
         driver.application("owner", &masters, &[AUTHENTICATION, REPLICATE].concat()).unwrap();

@@ -1,12 +1,12 @@
 //! Spark jobs while the master and the workers are killed and restarted.
 
-use creel_testkit::celeborn::{Cluster, Conf, LocalSpark, Outcome, Phase};
+use creel_testkit::celeborn::{Conf, LocalSpark, Outcome, Phase};
 use creel_testkit::peers::ShuffleClient;
 use creel_testkit::{
     Creel, Scratch, Signal, guard, long, needs_celeborn_home, needs_peer, peers, wait_until,
 };
 
-use crate::{QUICK_RETRIES, REPLICATE, counter, total};
+use crate::{QUICK_RETRIES, REPLICATE, counter, even_cluster, total};
 
 /// Clients from 0.6 on do this unasked.
 const RERUN_STAGES: Conf<'static> = &[("celeborn.client.spark.fetch.throwsFetchFailure", "true")];
@@ -44,7 +44,7 @@ fn kill_with_two_copies_and_with_one(spark: &LocalSpark, phase: Phase) {
 fn kill_one_of_three(spark: &LocalSpark, copies: Conf<'_>, phase: Phase) -> Outcome {
     // Small chunks, so that readers are in the middle of a partition when the worker dies.
     let small_chunks = [("celeborn.shuffle.chunk.size", "128k")];
-    let mut cluster = Cluster::start(2, &small_chunks);
+    let mut cluster = even_cluster(2, &small_chunks);
     let disk = Scratch::new();
     let too_slow_to_commit = if phase == Phase::Committing { ":maxwriterate=100k" } else { "" };
     let folder = format!("{}{too_slow_to_commit}", disk.display());
@@ -77,15 +77,20 @@ fn no_task_fails_when_the_master_is_killed_and_every_worker_is_restarted() {
     let spark =
         LocalSpark::start(&needs_peer!(peers::SPARK), &needs_peer!(peers::CELEBORN_CLIENT).jar);
     for copies in [REPLICATE, &[]] {
-        let mut cluster = Cluster::start(3, &[]);
+        let mut cluster = even_cluster(3, &[]);
+        let pushed = |workers: &[Creel]| {
+            Vec::from_iter(workers.iter().map(|worker| counter(worker, "pushed_bytes")))
+        };
+        let mut after_restarts = Vec::new();
         let outcome = spark.run(&cluster.endpoints.clone(), copies, Phase::Pushing, || {
             wait_until("pushes flow", || total(&cluster.workers, "pushed_bytes") > 0);
             cluster.master.restart(Signal::KILL);
             assert_eq!(cluster.master.status()["master"]["shuffles"], 1);
             cluster.workers.iter_mut().for_each(|worker| worker.restart(Signal::TERM));
+            after_restarts = pushed(&cluster.workers);
         });
         assert_eq!(outcome, spark.expected, "{copies:?}");
         // A client that had seen a push fail would have moved off that worker.
-        assert!(cluster.workers.iter().all(|worker| counter(worker, "pushed_bytes") > 0));
+        assert!(pushed(&cluster.workers).iter().zip(&after_restarts).all(|(now, then)| now > then));
     }
 }

@@ -7,13 +7,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use creel_testkit::celeborn::{Cluster, LocalSpark, Outcome, Phase};
+use creel_testkit::celeborn::{LocalSpark, Outcome, Phase};
 use creel_testkit::shuffle::Connection;
 use creel_testkit::{needs_peer, peers};
 use creel_wire::celeborn::control::{CommitFilesResponse, Numbered, Reply, WorkerAddress};
 use creel_wire::celeborn::data::Frame;
 
-use crate::QUICK_RETRIES;
+use crate::{QUICK_RETRIES, even_cluster};
 
 /// The worker gives this as its address, but listens on 127.0.0.1.
 const RELAY_HOST: &str = "127.0.0.2";
@@ -45,7 +45,7 @@ fn lost_replies_and_a_second_attempt_of_a_map_change_no_result() {
 
     let spark =
         LocalSpark::start(&needs_peer!(peers::SPARK), &needs_peer!(peers::CELEBORN_CLIENT).jar);
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = even_cluster(1, &[]);
     cluster.add_worker(&[
         ("celeborn.worker.host", RELAY_HOST),
         ("yarn.nodemanager.bind-host", "127.0.0.1"),

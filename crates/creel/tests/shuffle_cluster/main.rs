@@ -8,7 +8,7 @@ mod mixed;
 mod peer;
 
 use creel_testkit::Creel;
-use creel_testkit::celeborn::{Conf, Shape};
+use creel_testkit::celeborn::{Cluster, Conf, Shape};
 
 const REPLICATE: Conf<'static> = &[("celeborn.client.push.replicate.enabled", "true")];
 /// By default a client waits 5 s between its tries to reach a dead server.
@@ -25,6 +25,14 @@ const SMALL_QUOTA: Conf<'static> = &[
     ("celeborn.master.userResourceConsumption.update.interval", "1s"),
 ];
 const MERGED: Shape = Shape { merged: true, ..Shape::SMALL };
+
+/// By default slots follow the machine's real disks, and a worker might get none.
+fn even_cluster(workers: usize, conf: Conf<'_>) -> Cluster {
+    Cluster::start(
+        workers,
+        &[&[("celeborn.master.slot.assign.policy", "ROUNDROBIN")], conf].concat(),
+    )
+}
 
 fn counter(worker: &Creel, name: &str) -> u64 {
     worker.shuffle_status()[name].as_u64().unwrap_or_else(|| panic!("the status has no {name}"))
