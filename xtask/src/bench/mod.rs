@@ -3,9 +3,12 @@
 mod enforcement;
 mod figure;
 mod overcommit;
+mod overload;
 mod placement;
+mod recovery;
 mod surge;
 mod up_ready;
+mod writers;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -26,6 +29,8 @@ const BENCHMARKS: &[Benchmark] = &[
     overcommit::HONEST,
     overcommit::CPU_BOUND,
     surge::BENCHMARK,
+    overload::BENCHMARK,
+    recovery::BENCHMARK,
 ];
 
 /// Figures that share their set-up.

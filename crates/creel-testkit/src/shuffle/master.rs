@@ -1,6 +1,7 @@
 //! `creel master`, told directly which shuffles exist.
 
 use creel_wire::celeborn::control::{MASTER_ENDPOINT, RequestSlots, Status, UnregisterShuffle};
+use serde_json::Value;
 
 use super::{Connection, RawShuffle, Worker};
 use crate::celeborn::Cluster;
@@ -21,6 +22,11 @@ impl Master {
 
     pub fn endpoint(&self) -> String {
         self.cluster.endpoints.public.clone()
+    }
+
+    /// The workers as the master sees them.
+    pub fn registered(&self) -> Vec<Value> {
+        self.cluster.registered()
     }
 
     /// Starts a worker, and waits until it has registered.
