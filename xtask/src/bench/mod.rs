@@ -6,6 +6,7 @@ mod overcommit;
 mod overload;
 mod placement;
 mod recovery;
+mod shuffle_paths;
 mod surge;
 mod up_ready;
 mod writers;
@@ -25,6 +26,7 @@ const BENCHMARKS: &[Benchmark] = &[
     up_ready::BENCHMARK,
     enforcement::BENCHMARK,
     placement::BENCHMARK,
+    shuffle_paths::BENCHMARK,
     overcommit::WASTEFUL,
     overcommit::HONEST,
     overcommit::CPU_BOUND,
