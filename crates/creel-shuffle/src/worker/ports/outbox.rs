@@ -73,7 +73,9 @@ impl Outbox {
     /// Replies that are ready together share one write.
     async fn send_in_turn(&self, mut replies: mpsc::Receiver<Box<Reply>>) -> io::Result<()> {
         while let Some(first) = replies.recv().await {
-            let mut writing = self.unfinished.lock().await;
+            // A disk thread that hangs may hold the lock.
+            let turn = async { Ok(self.unfinished.lock().await) };
+            let mut writing = unless_stalled(SEND_TIMEOUT, turn).await?;
             if let Some(transfer) = writing.take() {
                 self.finish(transfer).await?;
             }
