@@ -42,6 +42,8 @@ public final class ShuffleDriver {
     switch (verb) {
       case "push" -> new Shuffle(application, arguments).push();
       case "end" -> new Shuffle(application, arguments).endMaps();
+      case "awaitCommit" ->
+          application.manager.commitManager().waitStageEnd(arguments.number("shuffle"));
       case "read" -> {
         return new Shuffle(application, arguments).read();
       }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::interop;
 use crate::peers::{cached, fingerprint, run, tools};
@@ -33,16 +34,25 @@ const OPENED: [&str; 16] = [
     "sun.nio.cs",
 ];
 
+static FULL_SPEED: AtomicBool = AtomicBool::new(false);
+
 pub fn home() -> PathBuf {
     tools::java_home().expect("a JDK")
 }
 
-/// `java` with [`QUICK_START`], ready for further options and a main class.
+/// Makes every later [`command`] go without [`QUICK_START`], which would slow a benchmark's peer.
+pub fn use_full_speed() {
+    FULL_SPEED.store(true, Ordering::Relaxed);
+}
+
+/// `java`, ready for further options and a main class.
 pub fn command(classpath: &[PathBuf]) -> Command {
     let mut java = Command::new(home().join("bin/java"));
     java.args(OPENED.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")));
     java.env("JAVA_HOME", home()).env("CLASSPATH", joined(classpath));
-    java.args(QUICK_START);
+    if !FULL_SPEED.load(Ordering::Relaxed) {
+        java.args(QUICK_START);
+    }
     java
 }
 

@@ -23,7 +23,7 @@ pub fn in_turn<T, const N: usize>(
     mut rivals: [&mut dyn FnMut() -> Result<T>; N],
 ) -> Result<[Vec<T>; N]> {
     let mut samples = [(); N].map(|()| Vec::new());
-    for round in 0..=rounds {
+    for round in 0..=rounds.min(super::most_rounds()) {
         for (rival, samples) in rivals.iter_mut().zip(&mut samples) {
             let sample = rival()?;
             samples.extend((round > 0).then_some(sample));

@@ -6,18 +6,21 @@ mod overcommit;
 mod overload;
 mod placement;
 mod recovery;
+mod shuffle;
 mod shuffle_paths;
 mod surge;
 mod up_ready;
+mod usage;
 mod writers;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use creel_testkit::creel;
+use creel_testkit::{creel, java};
 
 use self::figure::{Figure, in_turn};
 use crate::cargo;
@@ -25,6 +28,7 @@ use crate::cargo;
 const BENCHMARKS: &[Benchmark] = &[
     up_ready::BENCHMARK,
     enforcement::BENCHMARK,
+    shuffle::BENCHMARK,
     placement::BENCHMARK,
     shuffle_paths::BENCHMARK,
     overcommit::WASTEFUL,
@@ -35,13 +39,34 @@ const BENCHMARKS: &[Benchmark] = &[
     recovery::BENCHMARK,
 ];
 
+static ARGS: OnceLock<Args> = OnceLock::new();
+
+/// Lets a benchmark with many figures leave out those that nobody asked for.
+fn is_wanted(figure: &str) -> bool {
+    ARGS.get()
+        .is_none_or(|args| args.names.is_empty() || args.names.iter().any(|name| name == figure))
+}
+
+fn most_rounds() -> usize {
+    ARGS.get().and_then(|args| args.rounds).unwrap_or(usize::MAX)
+}
+
+/// Where Celeborn's servers are.
+fn celeborn_home() -> Option<PathBuf> {
+    let home = env::var_os("CELEBORN_HOME").map(PathBuf::from);
+    if home.is_none() {
+        eprintln!("The peer is missing: CELEBORN_HOME names no installation of Celeborn");
+    }
+    home
+}
+
 /// Figures that share their set-up.
 struct Benchmark {
     figures: &'static [&'static str],
     run: fn() -> Result<Vec<Figure>>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// Also write the figures to FILE
     #[arg(long, value_name = "FILE")]
@@ -49,6 +74,9 @@ pub struct Args {
     /// Use the quick build. This tries a benchmark out, but its figures mean nothing
     #[arg(long)]
     unoptimized: bool,
+    /// Take at most N samples of each figure, for a quick look
+    #[arg(long, value_name = "N")]
+    rounds: Option<usize>,
     /// The figures to measure [default: all]
     names: Vec<String>,
 }
@@ -69,8 +97,10 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     creel::use_binary(env::current_exe()?.with_file_name("creel"));
+    java::use_full_speed();
+    ARGS.get_or_init(|| args.clone());
 
-    let wanted = |name: &&str| args.names.is_empty() || args.names.iter().any(|ours| ours == name);
+    let wanted = |name: &&str| is_wanted(name);
     let mut figures = Vec::new();
     for benchmark in BENCHMARKS.iter().filter(|benchmark| benchmark.figures.iter().any(wanted)) {
         let measured = (benchmark.run)().with_context(|| benchmark.figures.join(", "))?;

@@ -117,6 +117,11 @@ impl Shuffle<'_> {
         self.command("end", maps).map(drop)
     }
 
+    /// Waits for the commit that the end of the last map starts.
+    pub fn await_commit(&self) -> Result {
+        self.command("awaitCommit", 0..0).map(drop)
+    }
+
     /// Reads what `maps` sent to every partition, checks each byte, and gives their number.
     pub fn read(&self, maps: Range<u32>) -> Result<u64> {
         Ok(self.command("read", maps)?.parse().expect("the driver prints a number"))

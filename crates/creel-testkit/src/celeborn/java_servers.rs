@@ -44,7 +44,7 @@ impl JavaMasters {
                  celeborn.master.internal.port {internal}\n\
                  celeborn.master.ha.ratis.raft.server.storage.dir ratis\n"
             );
-            start(home, "master", "Master", &(own + &group), conf)
+            start(home, &[], "master", "Master", &(own + &group), conf)
         };
         Self {
             servers: ports.iter().enumerate().map(start).collect(),
@@ -77,14 +77,32 @@ impl JavaMasters {
 
 /// Starts a worker, and waits until it has registered.
 pub fn start_java_worker(home: &Path, masters: &Endpoints, conf: Conf<'_>) -> JavaServer {
+    start_java_worker_with(home, &[], masters, conf)
+}
+
+/// `options` are the JVM's.
+pub fn start_java_worker_with(
+    home: &Path,
+    options: &[&str],
+    masters: &Endpoints,
+    conf: Conf<'_>,
+) -> JavaServer {
     let own = "celeborn.worker.storage.dirs FOLDER:disktype=SSD\nceleborn.worker.storage.disk.reserve.size 1m\n";
-    let mut worker = start(home, "worker", "Worker", own, &[&masters.conf(), conf].concat());
+    let mut worker =
+        start(home, options, "worker", "Worker", own, &[&masters.conf(), conf].concat());
     worker.process.wait_for_line("Register worker successfully");
     worker
 }
 
 /// In `lines`, `FOLDER` stands for the server's own.
-fn start(home: &Path, role: &str, class: &str, lines: &str, conf: Conf<'_>) -> JavaServer {
+fn start(
+    home: &Path,
+    options: &[&str],
+    role: &str,
+    class: &str,
+    lines: &str,
+    conf: Conf<'_>,
+) -> JavaServer {
     let files = Scratch::new();
     let mut text = lines.replace("FOLDER", &files.to_string_lossy());
     let http_port = free_port();
@@ -92,7 +110,7 @@ fn start(home: &Path, role: &str, class: &str, lines: &str, conf: Conf<'_>) -> J
         &format!("celeborn.{role}.http.host 127.0.0.1\nceleborn.{role}.http.port {http_port}\n");
     text.extend(conf.iter().map(|(key, value)| format!("{key} {value}\n")));
     let mut command = java::command(&[home.join(format!("{role}-jars/*"))]);
-    command.args(["-Xmx512m", "-XX:MaxDirectMemorySize=512m", "-Dlog4j2.level=INFO"]);
+    command.args(["-Xmx512m", "-XX:MaxDirectMemorySize=512m", "-Dlog4j2.level=INFO"]).args(options);
     command.arg(format!("org.apache.celeborn.service.deploy.{role}.{class}"));
     command.arg("--properties-file").arg(files.write("celeborn.conf", text)).current_dir(&files);
     keep_on_loopback(&mut command);

@@ -8,7 +8,7 @@ mod steered;
 
 pub use cluster::{Cluster, start_worker};
 pub use driver::{Application, Driver, Shape, Shuffle};
-pub use java_servers::{JavaMasters, JavaServer, start_java_worker};
+pub use java_servers::{JavaMasters, JavaServer, start_java_worker, start_java_worker_with};
 pub use local_spark::{LocalSpark, Outcome, Phase};
 pub use steered::{JavaError, Steered, keep_on_loopback};
 
