@@ -228,7 +228,7 @@ fn a_job_that_asks_for_push_based_shuffle_falls_back_on_two_nodes_of_one_machine
 }
 
 /// Runs `TwoStages` with all JVMs from `jdk`, on executors that come and go.
-fn run_on(up: Launch, spark: &Installed, jdk: &Installed) -> Creel {
+fn run_on(up: Launch, spark: &Installed, jdk: &Installed, more: &[&str]) -> Creel {
     let creel = up.env("JAVA_HOME", &jdk.home).start();
     let (scratch, tool) = (Scratch::new(), |name| Command::new(jdk.home.join("bin").join(name)));
     let (classes, jar) = (scratch.folder("classes"), scratch.join("job.jar"));
@@ -239,7 +239,8 @@ fn run_on(up: Launch, spark: &Installed, jdk: &Installed) -> Creel {
 
     let mut submit = spark::submit(spark, &creel.conf());
     submit.env("JAVA_HOME", &jdk.home);
-    let job = two_stages(submit, &jar, &scratch.write("go", ""), &RELEASE_IDLE_EXECUTORS).run();
+    let settings = [&RELEASE_IDLE_EXECUTORS, more].concat();
+    let job = two_stages(submit, &jar, &scratch.write("go", ""), &settings).run();
     job.success().mentions(&format!("Spark version {}", spark.version)).mentions(RIGHT_ANSWER);
     creel
 }
@@ -247,6 +248,21 @@ fn run_on(up: Launch, spark: &Installed, jdk: &Installed) -> Creel {
 #[test]
 fn spark_2_4_on_java_8_runs_on_the_external_service() {
     long!();
-    let creel = run_on(Creel::up(), &needs_peer!(SPARK_2), &needs_peer!(JAVA_8));
+    let creel = run_on(Creel::up(), &needs_peer!(SPARK_2), &needs_peer!(JAVA_8), &[]);
     assert!(traffic(&creel, "spark", "served_bytes") > 100_000);
+}
+
+#[test]
+fn spark_2_4_on_java_8_runs_on_remote_shuffle() {
+    long!();
+    let client = needs_celeborn_client!("spark", "celeborn-client-spark-2");
+    // The client needs newer ones than Spark 2.4 brings.
+    let newer = [needs_peer!(HADOOP).jar("metrics-core"), needs_peer!(SPARK).jar("zstd-jni")];
+    let first = std::env::join_paths(newer.iter().chain([&client])).unwrap();
+    let more =
+        ["driver", "executor"].map(|jvm| format!("spark.{jvm}.extraClassPath={}", first.display()));
+    let up = Creel::up().arg("--celeborn-client").arg(client);
+    let creel = run_on(up, &needs_peer!(SPARK_2), &needs_peer!(JAVA_8), &[&more[0], &more[1]]);
+    assert!(creel.status()["shuffle_served_bytes"].as_u64() > Some(100_000));
+    assert_eq!(traffic(&creel, "spark", "served_bytes"), 0);
 }
