@@ -33,8 +33,6 @@ pub struct Counters {
     pub replica_bytes: Counter,
     pub served_bytes: Counter,
     pub served_chunks: Counter,
-    /// Accepted on the push, replicate and fetch ports.
-    pub connections: Counter,
     /// Counted by batch, as are the hard ones.
     pub soft_splits: Counter,
     pub hard_splits: Counter,

@@ -124,7 +124,6 @@ impl Listening {
             match listener.accept().await {
                 Ok((stream, peer)) => match self.shared.descriptors.clone().try_acquire_owned() {
                     Ok(descriptor) => {
-                        self.shared.counters.connections.add(1);
                         self.spawn(stream, peer, Session::default(), descriptor);
                     }
                     Err(_) => {
