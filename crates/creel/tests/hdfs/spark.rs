@@ -65,6 +65,10 @@ fn runs_on_both_nodes(plan: Plan, spark: &Installed, settings: &[&str]) {
     submit.args(spark::conf_options(&[
         "spark.yarn.maxAppAttempts=1",
         "spark.executor.maxNumFailures=1",
+        "spark.stage.maxConsecutiveAttempts=1",
+        // Both nodes are `localhost`, but their executors are different users, and creel's may
+        // not open the other's files.
+        "spark.shuffle.readHostLocalDisk=false",
         "spark.scheduler.minRegisteredResourcesRatio=1",
         "spark.scheduler.maxRegisteredResourcesWaitingTime=180s",
     ]));
