@@ -38,7 +38,9 @@ pub fn harmless(text: &str) -> String {
 
 /// A time as the daemon's log spells it, in UTC.
 pub fn clock(epoch_ms: u64) -> String {
-    let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(epoch_ms);
+    /// The end of the year 9999, after which `humantime` fails.
+    const LATEST_MS: u64 = 253_402_300_799_999;
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(epoch_ms.min(LATEST_MS));
     humantime::format_rfc3339_seconds(time).to_string()
 }
 

@@ -123,7 +123,7 @@ fn advise_kind(program: Program, containers: &[&ContainerStory]) -> Advice {
         freed_mb: containers
             .iter()
             .map(|c| c.resource.memory_mb.saturating_sub(suggested_mb))
-            .sum(),
+            .fold(0, u64::saturating_add),
         reason,
     }
 }
@@ -138,7 +138,7 @@ fn settings(sizing: Sizing, heap_mb: u64, from_mb: u64, to_mb: u64) -> Vec<(&'st
     match sizing {
         _ if from_mb == to_mb => Vec::new(),
         Sizing::Spark { heap, overhead } => {
-            let room_mb = to_mb.saturating_sub(spark_overhead_mb(to_mb * 10 / 11));
+            let room_mb = to_mb.saturating_sub(spark_overhead_mb(to_mb.saturating_mul(10) / 11));
             let new_heap_mb = heap_mb.min(room_mb);
             let mut settings = vec![(overhead, format!("{}m", to_mb - new_heap_mb))];
             settings.extend((new_heap_mb < heap_mb).then(|| (heap, format!("{new_heap_mb}m"))));
@@ -146,7 +146,7 @@ fn settings(sizing: Sizing, heap_mb: u64, from_mb: u64, to_mb: u64) -> Vec<(&'st
         }
         Sizing::MapReduce { container, options } => {
             // Left unset, MapReduce's heap would grow with the container.
-            let room_mb = to_mb * HEAP_SHARE_PERCENT / 100;
+            let room_mb = to_mb.saturating_mul(HEAP_SHARE_PERCENT) / 100;
             let new_heap_mb = if heap_mb == 0 { room_mb } else { heap_mb.min(room_mb) };
             vec![(container, to_mb.to_string()), (options, format!("-Xmx{new_heap_mb}m"))]
         }

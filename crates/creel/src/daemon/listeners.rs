@@ -167,4 +167,22 @@ mod tests {
         let expected = expected.map(|(key, port)| (key.to_owned(), port));
         assert_eq!(Listeners::open(dir.path()).unwrap().chosen, expected.into());
     }
+
+    #[test]
+    fn no_payload_stops_a_start() {
+        let sample = fs::read(creel_testkit::stored_sample("ports-1.bin")).unwrap();
+        let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+        let pieces: [&[u8]; 9] =
+            [b"", b"0", b"-1", b"65536", b"1e999", b"null", b"\"", b"[{", b"\\ud800"];
+        for _ in 0..300 {
+            let mut payload = FORMAT.open(&sample).unwrap().payload.to_vec();
+            let (at, noise) = (rng.usize(..payload.len()), [rng.u8(..), rng.u8(..)]);
+            let piece = if rng.bool() { &noise[..] } else { rng.choice(pieces).unwrap() };
+            payload.splice(at..payload.len().min(at + rng.usize(..8)), piece.iter().copied());
+            fs::write(dir.path().join("ports"), FORMAT.seal(&payload)).unwrap();
+            let expected: BTreeMap<String, u16> =
+                serde_json::from_slice(&payload).unwrap_or_default();
+            assert_eq!(Listeners::open(dir.path()).unwrap().chosen, expected);
+        }
+    }
 }

@@ -75,7 +75,9 @@ fn overview(story: &Story) -> String {
 fn shuffles(story: &Story) -> String {
     let (remote, local): (Vec<_>, Vec<_>) =
         story.shuffled.iter().partition(|part| part.shuffle.is_some());
-    let total = |parts: &[&Shuffled]| ByteSize(parts.iter().map(|part| part.bytes).sum());
+    let total = |parts: &[&Shuffled]| {
+        ByteSize(parts.iter().map(|part| part.bytes).fold(0, u64::saturating_add))
+    };
     let mut text = String::new();
     if !remote.is_empty() {
         let count = BTreeSet::from_iter(remote.iter().map(|part| &part.shuffle)).len();

@@ -161,9 +161,13 @@ fn absent_is_empty<T>(read: io::Result<Vec<T>>) -> io::Result<Vec<T>> {
 mod tests {
     use creel_model::events::container::ContainerEvent;
     use creel_model::{ContainerId, Stalls};
+    use fastrand::Rng;
+    use serde_json::{Value, json};
 
     use super::*;
-    use crate::history::{Fact, Load, Sample};
+    use crate::daemon::listing;
+    use crate::history::story::{Id, Story};
+    use crate::history::{Fact, History, Load, Sample, explanation};
 
     const SAMPLE: &[u8] = include_bytes!("../../../../fuzz/samples/history-1.bin");
 
@@ -205,7 +209,7 @@ mod tests {
     #[test]
     fn the_sample_opens_whole() {
         let id: ContainerId = "container_e03_1700000000000_0007_01_000002".parse().unwrap();
-        let data = serde_json::json!({ "container": { "container": id, "kind": "adopted" } });
+        let data = json!({ "container": { "container": id, "kind": "adopted" } });
         let stalls = Stalls { cpu_seconds: 1.0, memory_seconds: 2.0, io_seconds: 3.0 };
         let facts = [
             Fact::Event { text: "It was found again.".into(), is_warning: true, data },
@@ -260,5 +264,91 @@ mod tests {
         let one = folder.path().join("00000001").metadata().unwrap().len();
         Writer::new(folder.path().into()).begin_journal(JOURNAL_BYTES + 2 * one).unwrap();
         assert_eq!(times(folder.path()), [2, 3]);
+    }
+
+    fn payload(entry: &Value) -> Vec<u8> {
+        let at_ms = entry["at_ms"].as_u64().unwrap();
+        [&at_ms.to_be_bytes(), entry.to_string().as_bytes()].concat()
+    }
+
+    #[test]
+    fn at_most_256_starts_are_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        for start in 1..256 {
+            let journal = FORMAT.seal(&payload(&json!(entry(start))));
+            fs::write(folder.path().join(format!("{start:08}")), journal).unwrap();
+        }
+        Writer::new(folder.path().into()).append(&entry(256));
+        assert_eq!(times(folder.path()), Vec::from_iter(1..=256));
+        Writer::new(folder.path().into()).append(&entry(257));
+        assert_eq!(times(folder.path()), Vec::from_iter(2..=257));
+    }
+
+    /// The sample's entries, and the events whose numbers `explain` computes with.
+    fn entries_of(application: ApplicationId, program: &str) -> Vec<Value> {
+        let event = |container: Option<ContainerId>, data: Value| {
+            let fact = Fact::Event { text: "It happened.".into(), is_warning: true, data };
+            let entry = Entry { at_ms: 12, application: Some(application), container, fact };
+            assert!(entry.event().is_some(), "{entry:?}");
+            json!(entry)
+        };
+        let ends = [2, 3, 4].map(|number| {
+            let container = application.attempt(1).container(3 << 40 | number);
+            let finished = json!({
+                "kind": "finished", "container": container, "user": "ann", "diagnostics": "Why",
+                "resource": { "memory_mb": 2048, "vcores": 1 }, "is_application_master": false,
+                "workload": { "program": program, "heap": 1 << 30 }, "exit_status": -105,
+                "ran_ms": 5, "peak_memory_bytes": 1 << 29, "cpu_seconds": 0.5,
+            });
+            event(Some(container), json!({ "container": finished }))
+        });
+        let shuffles = ["0", "1"].map(|shuffle| {
+            event(None, json!({ "worker": { "kind": "expired", "shuffle": shuffle, "bytes": 1 } }))
+        });
+        entries_in(SAMPLE).iter().map(|entry| json!(entry)).chain(ends).chain(shuffles).collect()
+    }
+
+    /// Each number keeps its kind, so that most entries still parse.
+    fn push_to_extremes(value: &mut Value, rng: &mut Rng) {
+        let extremes = match value {
+            Value::Object(all) => return all.values_mut().for_each(|it| push_to_extremes(it, rng)),
+            Value::Array(all) => return all.iter_mut().for_each(|it| push_to_extremes(it, rng)),
+            Value::String(_) if rng.u8(..16) == 0 => json!(["", "\n", "é\u{1b}\n\n"]),
+            _ if rng.bool() => return,
+            _ if value.is_u64() => json!([0, u32::MAX, u64::MAX]),
+            _ if value.is_i64() => json!([0, -102, -104, i32::MIN, i32::MAX]),
+            _ if value.is_f64() => json!([0.0, f64::MIN, f64::MAX]),
+            _ => return,
+        };
+        *value = rng.choice(extremes.as_array().unwrap()).unwrap().clone();
+    }
+
+    #[test]
+    fn no_payload_makes_a_reader_panic() {
+        let (state, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
+        let folder = crate::history::folder(state.path());
+        fs::create_dir(&folder).unwrap();
+        let id = entries_in(SAMPLE)[0].application.unwrap();
+        let seeds = ["spark_executor", "map_task", "other"].map(|program| entries_of(id, program));
+        let mut advised = 0;
+        for entries in seeds.iter().cycle().take(300) {
+            let records = entries.iter().cloned().flat_map(|mut entry| {
+                push_to_extremes(&mut entry, &mut rng);
+                let mut payload = payload(&entry);
+                let at = rng.usize(..payload.len());
+                match rng.u8(..16) {
+                    0 => payload.truncate(at),
+                    1 => payload[at] = rng.u8(..),
+                    _ => {}
+                }
+                FORMAT.seal(&payload)
+            });
+            fs::write(folder.join("00000001"), Vec::from_iter(records)).unwrap();
+            let story = Story::read(&folder, Id::Application(id)).unwrap();
+            advised += usize::from(explanation::explain(&story).contains("Next time"));
+            listing::table(&listing::finished(&folder).unwrap());
+            History::new(state.path()).recall_decisions();
+        }
+        assert!(advised > 100, "only {advised} stories were whole enough for advice");
     }
 }
