@@ -389,3 +389,34 @@ impl Containers {
 fn shutting_down() -> LaunchError {
     LaunchError::Refused("the node is shutting down".to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use creel_simulation::{disk, run_script};
+
+    use super::*;
+    use crate::simulation::daemon::Daemon;
+
+    #[test]
+    fn a_node_holds_at_most_65_536_containers_with_the_unforgotten() {
+        run_script(|| {
+            let scratch = disk::scratch();
+            let daemon = Daemon::start(scratch.path());
+            let (containers, node) = (&daemon.containers, &daemon.containers.0);
+            let id = |n| ApplicationId { cluster_timestamp: 1, id: 1 }.attempt(1).container(n);
+            let record = |n| {
+                let request = ContainerRequest::new(id(n), "ann", Resources::new(1, 1), "work");
+                ContainerRecord::new(request, Err(Ending::new(ExitStatus::ABORTED, "")), 0)
+            };
+            let finished = node.new_container(record(1), Phase::CleanedUp);
+            node.registry.lock().containers.extend((1..65_536).map(|n| (id(n), finished.clone())));
+
+            let register = |n| containers.register(&mut node.registry.lock(), record(n)).map(drop);
+            assert_eq!(register(65_536), Ok(()));
+            let refusal = LaunchError::Refused("the node already holds 65536 containers".into());
+            assert_eq!(register(65_537), Err(refusal));
+            containers.forget(id(1));
+            assert_eq!(register(65_537), Ok(()));
+        });
+    }
+}

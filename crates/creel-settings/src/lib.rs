@@ -177,3 +177,57 @@ fn system_properties(
     }
     properties
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::io::Write;
+
+    use super::*;
+
+    struct Scratch(PathBuf);
+
+    impl Scratch {
+        fn new(name: &str) -> Self {
+            let folder = std::env::temp_dir().join(format!("creel-{name}-{}", std::process::id()));
+            fs::create_dir(&folder).unwrap();
+            Self(folder)
+        }
+    }
+
+    impl Drop for Scratch {
+        fn drop(&mut self) {
+            let _ = fs::remove_dir_all(&self.0);
+        }
+    }
+
+    #[test]
+    fn a_file_has_at_most_16_mb() {
+        let scratch = Scratch::new("large-settings");
+        let path = scratch.0.join("celeborn-defaults.conf");
+        let mut one_comment = File::create(&path).unwrap();
+        one_comment.write_all(b"#").unwrap();
+        one_comment.set_len(16 << 20).unwrap();
+        assert_eq!(text::read(&path).unwrap().len(), 16 << 20);
+        one_comment.set_len((16 << 20) + 1).unwrap();
+        let refusal = text::read(&path).map(drop).unwrap_err().to_string();
+        assert!(refusal.ends_with("celeborn-defaults.conf is larger than 16 MB"), "{refusal}");
+    }
+
+    #[test]
+    fn a_file_has_at_most_256_includes() {
+        let scratch = Scratch::new("included-settings");
+        fs::write(scratch.0.join("part.xml"), "<property name='a' value='1'/>").unwrap();
+        let including = |count| {
+            let (path, include) = (scratch.0.join("yarn-site.xml"), "<include href='part.xml'/>");
+            fs::write(&path, format!("<c>{}</c>", include.repeat(count))).unwrap();
+            hadoop_xml::read(&path).map(|assignments| assignments.len())
+        };
+        assert_eq!(including(256).unwrap(), 256);
+        let refusal = format!("{:#}", including(257).unwrap_err());
+        assert!(
+            refusal.ends_with("yarn-site.xml:1: there are more than 256 includes"),
+            "{refusal}"
+        );
+    }
+}

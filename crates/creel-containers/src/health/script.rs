@@ -70,3 +70,23 @@ impl Drop for Group {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_report_has_at_most_2000_characters() {
+        let full = format!("ERROR{}", "é".repeat(1995));
+        for printed in [full.clone(), format!("{full}é"), format!("{full}\nERROR")] {
+            let script = HealthScript {
+                path: "/bin/sh".into(),
+                arguments: vec!["-c".into(), r#"printf %s "$0""#.into(), printed],
+                environment: BTreeMap::new(),
+                interval: Duration::ZERO,
+                timeout: Duration::from_secs(600),
+            };
+            assert_eq!(script.run().await.as_ref(), Some(&full));
+        }
+    }
+}

@@ -115,3 +115,48 @@ fn whole_name_pattern(pattern: &str) -> Result<Regex, Failure> {
 fn unreadable(error: std::io::Error) -> Failure {
     Failure::job(error.to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+    use crate::ResourceUrl;
+    use crate::localize::tree::Limits;
+
+    /// This many folders, each within the last.
+    struct Nest(usize);
+
+    impl Source for Nest {
+        fn stat(&self, _: &str) -> io::Result<source::Entry> {
+            Ok(source::Entry { is_folder: true, modified_ms: 0, mode: 0o755 })
+        }
+
+        fn list(&self, path: &str) -> io::Result<Vec<String>> {
+            Ok(Vec::from_iter((path.matches('/').count() < self.0).then(|| "d".to_owned())))
+        }
+
+        fn open(&self, _: &str) -> io::Result<Contents> {
+            Err(io::ErrorKind::IsADirectory.into())
+        }
+    }
+
+    #[test]
+    fn folders_nest_at_most_64_deep() {
+        let resource = LocalResource {
+            url: ResourceUrl::file("/d"),
+            timestamp_ms: 0,
+            kind: ResourceKind::File,
+            visibility: Visibility::Private,
+        };
+        let has_innermost = |depth| {
+            let root = tempfile::tempdir().unwrap();
+            let mut tree = Tree::new(root.path().into(), false, Limits { bytes: 0, entries: 100 });
+            let fetched = fetch(&resource, &Nest(depth), &mut tree);
+            fetched.map(|()| root.path().join("d/".repeat(depth)).is_dir())
+        };
+        assert_eq!(has_innermost(64), Ok(true));
+        let refusal = Failure::job("its folders are nested more than 64 deep");
+        assert_eq!(has_innermost(65), Err(refusal));
+    }
+}

@@ -3,7 +3,7 @@
 //! All from `Containers` to the records and status files is production code. The simulation
 //! stands in for the helper, the supervisors, the threads and the clock, and plays the scheduler.
 
-mod daemon;
+pub mod daemon;
 pub mod host;
 mod scheduler;
 mod tests;

@@ -55,6 +55,17 @@ fn a_loop_of_references_is_an_error() {
 }
 
 #[test]
+fn a_value_expands_to_at_most_1_mb() {
+    let settings = Settings::default()
+        .with("half", "x".repeat(1 << 19))
+        .with("full", "${half}${half}")
+        .with("over", "${half}${half}x");
+    assert_eq!(resolved(&settings, "full").len(), 1 << 20);
+    let problem = settings.resolved("over").unwrap_err().problem;
+    assert!(problem.contains("more than 1048576 bytes"), "{problem}");
+}
+
+#[test]
 fn addresses_may_leave_out_the_port() {
     for (text, host, port) in [
         ("rm1", "rm1", None),

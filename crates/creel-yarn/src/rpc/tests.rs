@@ -180,6 +180,42 @@ async fn a_bad_frame_or_a_panic_closes_that_connection_alone() {
     assert_eq!(rpc::take(&mut reply), Ok(ResponseHeader::success(0)));
 }
 
+/// Returns once the server has read the length of a frame, which rides behind a small call.
+async fn announce(server: &Server, length: u32) -> TcpStream {
+    let mut socket = TcpStream::connect(server.address()).await.unwrap();
+    let bytes = [opening(), say_frame(b""), length.to_be_bytes().into()].concat();
+    socket.write_all(&bytes).await.unwrap();
+    let reply_length = socket.read_u32().await.unwrap();
+    framing::read_body(&mut socket, reply_length).await.unwrap();
+    socket
+}
+
+#[tokio::test]
+async fn large_frames_share_at_most_128_mb() {
+    // Only when its turn has come is a frame found to be cut short.
+    async fn has_its_turn(mut socket: TcpStream) -> bool {
+        let mut reply = Vec::new();
+        socket.read_to_end(&mut reply).await.unwrap();
+        String::from_utf8_lossy(&reply).contains("ends after 0")
+    }
+    let server = simple_server(Limits::default());
+    let stalled = announce(&server, 127 << 20).await;
+    let mut fitting = announce(&server, 1 << 20).await;
+    fitting.shutdown().await.unwrap();
+    assert!(has_its_turn(fitting).await);
+
+    let mut waiting = announce(&server, (1 << 20) + 1).await;
+    waiting.shutdown().await.unwrap();
+    say(&mut alice(&server), "small frames pass").await.unwrap();
+    assert_eq!(waiting.try_read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    drop(stalled);
+    assert!(has_its_turn(waiting).await);
+
+    let too_large = [opening(), ((128_u32 << 20) + 1).to_be_bytes().into()].concat();
+    let reason = fatal_reason(server.address(), &too_large).await;
+    assert!(reason.ends_with("over the limit of 134217728"), "{reason}");
+}
+
 #[tokio::test]
 async fn silent_peers_are_dropped() {
     let short = Duration::from_millis(20);

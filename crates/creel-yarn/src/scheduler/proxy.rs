@@ -130,7 +130,11 @@ fn relocate(location: &str, authority: &str, base: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use creel_model::{Events, Settings};
+    use tokio::io::AsyncReadExt;
+
     use super::*;
+    use crate::scheduler::SchedulerConfig;
 
     #[test]
     fn only_redirects_to_the_application_itself_gain_the_prefix() {
@@ -141,5 +145,18 @@ mod tests {
         for other in ["http://host:40400/logs", "//host/logs", "jobs/"] {
             assert_eq!(moved(other), None, "{other}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_visitor_stays_at_most_120_s_without_a_reply() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let config = SchedulerConfig::from_settings(&Settings::default()).unwrap();
+        let driver = Arc::new(Driver::new(config, address, Events::discard()));
+        let mut silent = TcpStream::connect(address).await.unwrap();
+        let start = tokio::time::Instant::now();
+        tokio::spawn(serve(listener, driver).unwrap());
+        assert_eq!(silent.read(&mut [0]).await.unwrap(), 0);
+        assert_eq!(start.elapsed().as_secs(), 120);
     }
 }

@@ -199,3 +199,23 @@ pub fn ask<T: DeserializeOwned>(dir: &Path, request: &Request) -> Result<T> {
     let reply = exchange().with_context(|| format!("the creel in {name} did not answer"))?;
     Ok(serde_json::from_value(reply.map_err(|refusal| anyhow!(refusal))?)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_has_at_most_60_s() {
+        let dir = tempfile::tempdir().unwrap();
+        let place = Place { dir: dir.path().into(), name: "node" };
+        let listener = place.listen().unwrap();
+        let mut unfinished = UnixStream::connect(place.file()).await.unwrap();
+        unfinished.write_all(b"{").await.unwrap();
+        let (start, (sender, _requests)) = (tokio::time::Instant::now(), mpsc::channel(1));
+        tokio::spawn(accept(listener, place, sender));
+        assert_eq!(unfinished.read(&mut [0]).await.unwrap(), 0);
+        // While the accept or the close is under way, the paused clock may jump to the next timer.
+        let (limit, waited) = (Duration::from_secs(60), start.elapsed());
+        assert!((limit..limit + 3 * MEND_INTERVAL).contains(&waited), "{waited:?}");
+    }
+}

@@ -204,3 +204,27 @@ impl History {
         let _ = self.0.orders.try_send(Order::Append(Entry::new(subject, fact)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn at_most_4096_entries_wait_for_the_disk() {
+        let history = History::new(Path::new("never-written"));
+        let fact = |number: u32| Fact::Event {
+            text: String::new(),
+            is_warning: false,
+            data: number.into(),
+        };
+        (0..=4096).for_each(|number| history.append(Subject::Machine, fact(number)));
+        // Nor does an event wait for room.
+        history.record(&ContainerEvent::Healthy.into());
+        let orders = history.0.unstarted.lock().take().unwrap();
+        let waiting = orders.try_iter().map(|order| match order {
+            Order::Append(entry) => entry.fact,
+            Order::Flush(_) => panic!("nobody has flushed"),
+        });
+        assert!(waiting.eq((0..4096).map(fact)));
+    }
+}
