@@ -11,10 +11,10 @@ use crate::{helper, launch, localize};
 
 pub const HELPER: &str = "__helper";
 pub const NURSERY: &str = "__nursery";
+pub const SUPERVISOR: &str = "__supervisor";
 pub const LOCALIZER: &str = "__localizer";
 
-/// Runs the helper, a nursery or a localizer, if that is what this process was started as.
-/// `main` calls it first.
+/// Runs the subcommand that this process was started as, if it is hidden. `main` calls it first.
 pub fn run_hidden_subcommand() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     let (name, argument) =
@@ -22,6 +22,7 @@ pub fn run_hidden_subcommand() -> Option<ExitCode> {
     let run: fn(&str) -> io::Result<()> = match name.as_str() {
         HELPER => |argument| helper::run(serde_json::from_str(argument)?),
         NURSERY => |argument| launch::run_nursery(&serde_json::from_str(argument)?),
+        SUPERVISOR => |_| launch::run_supervisor(),
         LOCALIZER => |argument| localize::run(serde_json::from_str(argument)?),
         _ => return None,
     };

@@ -127,7 +127,7 @@ pub fn become_killable() -> io::Result<()> {
     Ok(())
 }
 
-fn has_one_thread() -> bool {
+pub fn has_one_thread() -> bool {
     kernel_file::read("/proc/self/status")
         .is_ok_and(|status| kernel_file::field(&status, "Threads") == Some(1))
 }

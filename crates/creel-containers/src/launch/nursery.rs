@@ -8,20 +8,21 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::sync::{Arc, Weak};
+use std::thread;
 
 use creel_linux::cgroup::Placement;
 use creel_linux::features;
 use creel_linux::signals::{Signal, SignalQueue};
-use creel_linux::spawn::{Side, fork_unwatched};
+use creel_linux::spawn::{Side, fork_unwatched, has_one_thread};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::{WaitOptions, setsid, wait};
 
-use super::supervisor::{self, Plan};
+use super::supervisor::{self, Plan, Readiness};
 use crate::{descriptors, frames, hidden};
 
 /// The helper's way to get supervisors.
@@ -69,6 +70,9 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn brief(&self, plan: &Plan) -> io::Result<()> {
+        let readiness: Readiness = frames::read(&self.line)
+            .unwrap_or_else(|_| Err("the supervisor ended before it was ready".to_owned()));
+        readiness.map_err(io::Error::other)?;
         frames::write(&self.line, plan)
     }
 
@@ -86,7 +90,7 @@ struct Nursery {
 impl Nursery {
     fn start(program: &Path, placement: &Placement) -> io::Result<Self> {
         let (control, served) = descriptors::channel()?;
-        let mut command = hidden::command(program, hidden::NURSERY, placement)?;
+        let mut command = hidden::command(program, hidden::NURSERY, &(program, placement))?;
         // It outlives the daemon, so it must not hold the daemon's log open.
         command.stdin(served).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");
         Ok(Self { control, placement: placement.clone(), process: command.spawn()? })
@@ -101,30 +105,46 @@ impl Drop for Nursery {
 }
 
 /// The nursery's `main`, from which its supervisors return too. Orders come on standard input.
-pub fn run(placement: &Placement) -> io::Result<()> {
-    // What is meant for the daemon, such as a `pkill creel`, must not cost a container.
-    drop(SignalQueue::block(&[Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT])?);
+pub fn run((program, placement): &(PathBuf, Placement)) -> io::Result<()> {
+    // What is meant for the daemon, such as a `pkill creel`, must not cost a container. Supervisors
+    // inherit the mask, and with it any thread of theirs that would take a child's signal.
+    let blocked = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::CHILD];
+    drop(SignalQueue::block(&blocked)?);
     setsid()?;
     // Done here, neither is repeated for each supervisor.
     let entered = placement.enter();
     features::available();
 
     while let Some(order) = descriptors::receive(io::stdin())? {
-        // Some are missing if this process may open no more. The daemon then sees its socket close.
+        // Some are missing if this process may open no more. The helper then sees its socket close.
         let Ok(order) = <[_; 3]>::try_from(order) else { continue };
         let [status_file, daemon, helper] = order.map(File::from);
-        match entered.as_ref().map(|()| fork_unwatched()) {
-            Ok(Ok(Side::Parent)) => {}
-            Ok(Ok(Side::Child)) => {
+        let started = match &entered {
+            Ok(()) if has_one_thread() => fork_unwatched(),
+            Ok(()) => run_anew(program, [&status_file, &daemon, &helper]),
+            Err(error) => Err(io::Error::other(error.to_string())),
+        };
+        match started {
+            Ok(Side::Parent) => {}
+            Ok(Side::Child) => {
                 // If it kept the control socket, a dead nursery would seem to take orders.
                 rustix::stdio::dup2_stdin(&status_file)?;
                 return supervisor::supervise(&status_file, &daemon, &helper);
             }
-            Ok(Err(error)) => supervisor::report_failure(&daemon, &error),
-            Err(error) => supervisor::report_failure(&daemon, error),
+            Err(error) => drop(frames::write(&helper, &Readiness::Err(error.to_string()))),
         }
     }
     // Left to a PID 1 that reaps nothing, as in many a Docker image, they would stay as zombies.
     while matches!(wait(WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
     Ok(())
+}
+
+/// For a nursery that cannot fork, since an emulator or a preloaded library has given it a thread.
+fn run_anew(program: &Path, [stdin, stdout, stderr]: [&File; 3]) -> io::Result<Side> {
+    let mut command = hidden::command(program, hidden::SUPERVISOR, &())?;
+    command.stdin(stdin.try_clone()?).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    let mut supervisor = command.spawn()?;
+    // Without this thread, it is reaped when the nursery ends.
+    let _ = thread::Builder::new().spawn(move || supervisor.wait());
+    Ok(Side::Parent)
 }

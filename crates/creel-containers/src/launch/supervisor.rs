@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -31,17 +32,31 @@ pub struct Plan {
     pub kill_grace: Duration,
 }
 
+/// The helper hears this first, from the supervisor or from the nursery that could not start one.
+/// It alone tells the daemon of a failure here, so no cleanup overtakes the folders it is making.
+pub type Readiness = Result<(), String>;
+
+/// The `main` of a supervisor that was not forked, whose standard streams are the three files.
+pub fn run() -> io::Result<()> {
+    let own = |stream: BorrowedFd<'_>| stream.try_clone_to_owned().map(File::from);
+    supervise(&own(io::stdin().as_fd())?, &own(io::stdout().as_fd())?, &own(io::stderr().as_fd())?)
+}
+
 /// The plan comes from `helper`, which learns of this process's end when that socket closes.
 pub fn supervise(status_file: &File, daemon: &File, helper: &File) -> io::Result<()> {
     let signals = SignalQueue::block(&[Signal::CHILD])?;
     let _ = rustix::thread::set_name(c"creel-supervisor");
     let detached = detach();
+    let readiness: Readiness = detached.as_ref().map(drop).map_err(ToString::to_string);
+    frames::write(helper, &readiness)?;
+    let supervisor = detached?;
     // If none comes, the helper has told the daemon why, or is gone.
     let plan: Plan = frames::read(helper)?;
-    let processes = match detached.and_then(|supervisor| start(supervisor, &plan)) {
+    let processes = match start(supervisor, &plan) {
         Ok(processes) => processes,
         Err(error) => {
-            report_failure(daemon, &error);
+            let failure = Failure::node(format!("cannot start the container's shell: {error}"));
+            let _ = frames::write(daemon, &Reply::Failed(failure));
             return Err(error);
         }
     };
@@ -55,11 +70,6 @@ pub fn supervise(status_file: &File, daemon: &File, helper: &File) -> io::Result
     sweep(processes.supervisor, &signals, plan.kill_grace)?;
     report(Some(exit_code), Reply::Exited(exit_code));
     Ok(())
-}
-
-pub fn report_failure(daemon: &File, error: &io::Error) {
-    let failure = Failure::node(format!("cannot start the container's shell: {error}"));
-    let _ = frames::write(daemon, &Reply::Failed(failure));
 }
 
 fn detach() -> io::Result<ProcessId> {

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
 use creel_containers::{
@@ -200,6 +201,30 @@ fn supervisors_share_a_nursery_whose_death_costs_no_container() {
         fs::write(root.join("end"), "").unwrap();
         (1..=3).for_each(|number| assert_ended(&node.ended(id(number)), 7, ""));
         wait_until("the end of a nursery without supervisors", || !second.is_alive());
+    });
+}
+
+#[test]
+fn containers_run_where_a_preloaded_library_starts_a_thread() {
+    isolated(|root| {
+        let node = Setup::new(root).with_preloaded_thread().start();
+        node.keep_running(bash(1, "echo $PPID; sleep 600"));
+        let supervisor = ProcessId::of(node.stdout(id(1)).trim().parse().unwrap()).unwrap();
+        supervisor.signal(creel_testkit::Signal::TERM).unwrap();
+
+        let ended =
+            node.run(bash(2, "echo $PPID; ls /proc/$PPID/task | wc -l; sleep 600 & exit 7"));
+        assert_ended(&ended, 7, "");
+        let output = node.stdout(id(2));
+        let (second, threads) = output.trim().split_once('\n').unwrap();
+        assert_eq!(threads, "2");
+        wait_until("its supervisor is reaped", || !Path::new("/proc").join(second).exists());
+        assert!(supervisor.is_alive());
+
+        fs::write(root.join("refuse"), "").unwrap();
+        assert_ended(&node.run(bash(3, "true")), -100, "the supervisor ended before it was ready");
+        let folder = format!("local/usercache/alice/appcache/{}/{}", application(1), id(3));
+        wait_until("the working folder is removed", || !root.join(&folder).exists());
     });
 }
 

@@ -101,6 +101,30 @@ impl Setup {
         self
     }
 
+    /// Has every process that creel starts of itself load a library which starts a thread, as
+    /// some agents in `/etc/ld.so.preload` do. A supervisor ends at once if the file `refuse` exists.
+    pub fn with_preloaded_thread(mut self) -> Self {
+        let (source, library) = (self.root.join("agent.rs"), self.root.join("agent.so"));
+        let agent = r#"
+            #[used]
+            #[link_section = ".init_array"]
+            static START: extern "C" fn() = start;
+            extern "C" fn start() {
+                std::thread::spawn(|| loop { std::thread::park() });
+            }"#;
+        fs::write(&source, agent).unwrap();
+        let mut rustc = Command::new("rustc");
+        rustc.arg("--crate-type=cdylib").arg(source).arg("-o").arg(&library).run().success();
+        let (root, creel) = (self.root.display(), self.program.display());
+        let body = format!(
+            "if [ \"$1\" = __supervisor ] && [ -e {root}/refuse ]; then exit 1; fi\n\
+             LD_PRELOAD={} exec {creel} \"$@\"",
+            library.display()
+        );
+        self.program = script(&self.root.join("threaded"), &body);
+        self
+    }
+
     pub fn java_home(mut self, home: Option<&Path>) -> Self {
         let mut environment = self.settings.environment().clone();
         environment.remove("JAVA_HOME");
