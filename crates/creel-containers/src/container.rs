@@ -142,26 +142,31 @@ impl Container {
 
     pub fn status(&self) -> ContainerStatus {
         let state = self.state.lock();
-        let (record, phase, final_usage) = (state.record.clone(), state.phase, state.final_usage);
-        let enclosure = state.enclosure.clone();
-        drop(state);
+        let record = &state.record;
         let (request, ending) = (&record.request, record.ending.as_ref());
-        ContainerStatus {
+        let mut status = ContainerStatus {
             id: self.id,
             user: request.user.clone(),
             resource: request.resource,
             priority: request.priority,
             is_application_master: request.is_application_master,
             workload: record.workload,
-            phase,
+            phase: state.phase,
             exit_status: ending.map(|ending| ending.exit_status),
             diagnostics: ending.map(|ending| ending.diagnostics.clone()).unwrap_or_default(),
-            usage: enclosure.map_or(final_usage, |(enclosure, _)| enclosure.usage()),
+            usage: state.final_usage,
             pid: record.processes.map(|processes| processes.leader.pid),
             accepted_ms: record.accepted_ms,
             started_ms: record.started_ms,
             finished_ms: record.finished_ms,
             attachment: request.attachment.as_slice().into(),
+        };
+        let enclosure = state.enclosure.clone();
+        // The usage waits for any reading in progress.
+        drop(state);
+        if let Some((enclosure, _)) = enclosure {
+            status.usage = enclosure.usage();
         }
+        status
     }
 }
