@@ -1,10 +1,11 @@
 //! cgroups that hold everything a test starts, so that nothing outlives it.
 
 use std::fs;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::sweeper::Sweeper;
 
 const V1_CONTROLLERS: [&str; 6] = ["memory", "cpu", "cpuacct", "freezer", "pids", "blkio"];
 
@@ -15,7 +16,7 @@ const V1_CONTROLLERS: [&str; 6] = ["memory", "cpu", "cpuacct", "freezer", "pids"
 #[derive(Debug)]
 pub struct Enclosure {
     groups: Vec<PathBuf>,
-    sweeper: Child,
+    sweeper: Sweeper,
 }
 
 impl Enclosure {
@@ -25,15 +26,7 @@ impl Enclosure {
         let name = format!("creel-test-{}-{number}", std::process::id());
         let mut groups: Vec<_> = own_groups().iter().map(|group| group.join(&name)).collect();
         groups.retain(|group| fs::create_dir(group).is_ok());
-        let sweeper = Command::new("sh")
-            .args(["-c", include_str!("sweep.sh"), "sweep"])
-            .args(&groups)
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .expect("start the sweeper");
+        let sweeper = Sweeper::start(include_str!("sweep.sh"), &groups);
         Self { groups, sweeper }
     }
 
@@ -100,8 +93,7 @@ impl Default for Enclosure {
 
 impl Drop for Enclosure {
     fn drop(&mut self) {
-        // `wait` closes the pipe first.
-        if !self.sweeper.wait().is_ok_and(|status| status.success()) {
+        if !self.sweeper.sweep() {
             eprintln!("could not remove {:?}", self.groups);
         }
     }

@@ -23,6 +23,7 @@ mod network;
 mod ports;
 mod process;
 mod scratch;
+mod sweeper;
 mod wait;
 
 use std::path::{Path, PathBuf};

@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::ops::Deref;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use crate::process::execute;
+use crate::sweeper::Sweeper;
 use crate::{Enclosure, Scratch};
 
 const SECTOR_BYTES: u64 = 512;
@@ -19,7 +19,7 @@ const SECTOR_BYTES: u64 = 512;
 pub struct LoopDisk {
     folder: PathBuf,
     model: Model,
-    sweeper: Child,
+    sweeper: Sweeper,
     files: Scratch,
 }
 
@@ -49,18 +49,10 @@ impl LoopDisk {
 
     fn new(model: Model) -> Self {
         // Given a folder that is no mount point, `fsfreeze` would act on the file system around it.
-        const SWEEP: &str = r#"read -r _; mountpoint -q "$0" || exit; fsfreeze --unfreeze "$0"; umount --lazy "$0""#;
+        const SWEEP: &str = r#"read -r _; mountpoint -q "$1" || exit; fsfreeze --unfreeze "$1"; umount --lazy "$1""#;
         let files = Scratch::new();
         let folder = files.folder("disk");
-        let sweeper = Command::new("sh")
-            .args(["-c", SWEEP])
-            .arg(&folder)
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .expect("start the sweeper");
+        let sweeper = Sweeper::start(SWEEP, &[&folder]);
         let disk = Self { folder, model, sweeper, files };
         disk.mount_new_image();
         disk
@@ -138,7 +130,6 @@ impl Drop for Frozen<'_> {
 
 impl Drop for LoopDisk {
     fn drop(&mut self) {
-        // `wait` closes the pipe first.
-        drop(self.sweeper.wait());
+        self.sweeper.sweep();
     }
 }
