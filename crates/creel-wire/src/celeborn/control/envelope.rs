@@ -11,7 +11,6 @@ use crate::java::{self, Class, Field, Object};
 pub const MASTER_ENDPOINT: &str = "MasterEndpoint";
 pub const MASTER_INTERNAL_ENDPOINT: &str = "MasterInternalEndpoint";
 pub const WORKER_ENDPOINT: &str = "WorkerEndpoint";
-pub const WORKER_INTERNAL_ENDPOINT: &str = "WorkerInternalEndpoint";
 
 const TRANSPORT_MESSAGE: Class = Class {
     name: "org.apache.celeborn.common.network.protocol.TransportMessage",

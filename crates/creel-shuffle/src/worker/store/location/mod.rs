@@ -3,8 +3,9 @@
 //! A batch is accepted, and a location sealed, under the same lock. So a batch is either refused
 //! or part of the commit, and any failure to write it fails the whole location.
 
+mod writing;
+
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,14 +22,6 @@ use super::folder::Folder;
 use super::journal::Saved;
 use super::layout::{Chunk, Entry, Layout, broadcast_label};
 use crate::worker::replica::Peer;
-
-/// A location's first few small flushes go to the pack. A file costs far more to create and
-/// delete than such a flush, but each piece in the pack costs its reader a seek.
-const SMALL_FLUSH_BYTES: u64 = 32 << 10;
-const MAX_PACKED_FLUSHES: usize = 4;
-/// Partitions fill at the same pace, so all would be written in the same moment, again and again.
-/// Each one's first flush therefore comes early by its own part of this.
-const FIRST_FLUSH_SPREAD: f64 = 0.75;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -128,13 +121,6 @@ impl Batch<'_> {
 /// The location is not open, and the batch was not stored.
 #[derive(Debug)]
 pub struct Closed;
-
-/// What the flusher sees of a location with a backlog.
-pub struct Resting {
-    pub bytes: u64,
-    pub phase: Phase,
-    pub write_pending: bool,
-}
 
 impl Location {
     pub fn open(
@@ -313,103 +299,6 @@ impl Location {
             && state.layout.data_bytes() <= self.disk().settings.memory_file_bytes
     }
 
-    fn is_due(&self, state: &State) -> bool {
-        let early =
-            if state.flushed_bytes() == 0 { FIRST_FLUSH_SPREAD * self.slot.stagger() } else { 0.0 };
-        !state.write_pending
-            && state.backlog.is_some()
-            && state.backlog_bytes() as f64
-                >= self.disk().settings.flush_bytes as f64 * (1.0 - early)
-            && !self.fits_in_memory(state)
-    }
-
-    /// `None` tells the flusher to forget this location until the next batch.
-    pub(super) fn resting(&self) -> Option<Resting> {
-        let mut state = self.state.lock();
-        state.watched = state.backlog.is_some();
-        state.watched.then(|| Resting {
-            bytes: state.backlog_bytes(),
-            phase: state.phase,
-            write_pending: state.write_pending,
-        })
-    }
-
-    /// Returns whether the caller is the one to write the backlog.
-    pub(super) fn claim_write(&self) -> bool {
-        !std::mem::replace(&mut self.state.lock().write_pending, true)
-    }
-
-    /// The job takes whatever has gathered by its turn, so a busy disk gets larger writes.
-    pub(super) fn flush_soon(self: &Arc<Self>) {
-        if !self.claim_write() {
-            return;
-        }
-        let location = self.clone();
-        self.disk().writes.spawn(move || {
-            location.write(|| location.flush());
-            let mut state = location.state.lock();
-            state.write_pending = false;
-            if location.is_due(&state) {
-                drop(state);
-                location.flush_soon();
-            }
-        });
-    }
-
-    /// Runs `write` as this location's only writer. Unless it succeeds, the location fails.
-    fn write(&self, write: impl FnOnce() -> io::Result<()>) {
-        let _writing = self.writing.lock();
-        let panicked = |_| Err(io::Error::other("the write panicked"));
-        if let Err(error) =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(write)).unwrap_or_else(panicked)
-        {
-            self.folder.announce_loss(self.fail().into(), &error);
-        }
-    }
-
-    fn flush(&self) -> io::Result<()> {
-        let mut state = self.state.lock();
-        // What was committed in memory since this flush was asked for leaves by `settle` alone.
-        if matches!(state.phase, Phase::Failed | Phase::Committed) || state.backlog.is_none() {
-            return Ok(());
-        }
-        let packs = state.flushed_bytes() == 0
-            && state.backlog_bytes() < SMALL_FLUSH_BYTES
-            && state.layout.chunks().len() < MAX_PACKED_FLUSHES;
-        let index = if packs { state.layout.end_chunk() } else { state.layout.before_flush() };
-        state.push(index, self.disk());
-        if packs && let Some(mut backlog) = state.backlog.take() {
-            let offset = self.folder.extend_pack(backlog.bytes);
-            state.layout.move_to_pack(offset);
-            drop(state);
-            return self.disk().write(
-                &self.folder.open_pack()?,
-                offset,
-                std::mem::take(backlog.pieces()),
-            );
-        }
-        let (mut offset, end) = (state.flushed_bytes(), state.layout.own_bytes());
-        drop(state);
-        let file = self.open_own(offset == 0)?;
-        // One write's worth at a time, so that the rest can still be freed if the disk hangs.
-        while offset < end {
-            let Some((pieces, bytes)) = self.state.lock().take_next_write() else { break };
-            self.disk().write(&file, offset, pieces)?;
-            offset += bytes;
-        }
-        Ok(())
-    }
-
-    /// Opened for each write, so that open locations hold no descriptors. Only the first write may
-    /// create the file: if it vanishes later, the location must fail rather than get a hole.
-    fn open_own(&self, is_first_write: bool) -> io::Result<File> {
-        File::options()
-            .write(true)
-            .create(is_first_write)
-            .truncate(is_first_write)
-            .open(self.folder.own_path(self.slot))
-    }
-
     /// Refuses further batches. Returns whether it was open.
     pub(super) fn seal(&self) -> bool {
         let mut state = self.state.lock();
@@ -444,38 +333,6 @@ impl Location {
         state.phase == Phase::Committed && state.backlog.is_some()
     }
 
-    /// Blocks. Writes all the rest of a location that takes no more batches.
-    pub(super) fn settle(&self, pack: &File) {
-        self.write(|| {
-            let mut state = self.state.lock();
-            if state.phase == Phase::Failed {
-                return Ok(());
-            }
-            if state.flushed_bytes() > 0 {
-                drop(state);
-                self.flush()?;
-                let file = self.open_own(false)?;
-                return if self.disk().settings.sync_commits {
-                    self.disk().sync(&file)
-                } else {
-                    Ok(())
-                };
-            }
-            // The backlog stays until the pack has it, since it may have readers.
-            let Some(backlog) = &mut state.backlog else { return Ok(()) };
-            let (offset, pieces) =
-                (self.folder.extend_pack(backlog.bytes), backlog.pieces().clone());
-            drop(state);
-            let one_at_a_time = self.folder.pack_writer.lock();
-            self.disk().write(pack, offset, pieces)?;
-            drop(one_at_a_time);
-            let mut state = self.state.lock();
-            state.layout.move_to_pack(offset);
-            state.backlog = None;
-            Ok(())
-        });
-    }
-
     pub(super) fn mark_committed(&self) {
         let mut state = self.state.lock();
         if state.phase == Phase::Sealed {
@@ -490,12 +347,6 @@ impl Location {
         state.enter(Phase::Failed, self.disk());
         state.backlog = None;
         !had_failed
-    }
-
-    /// Blocks.
-    pub(super) fn remove_own_file(&self) -> io::Result<()> {
-        let _writing = self.writing.lock();
-        creel_linux::files::remove_tree(&self.folder.own_path(self.slot))
     }
 
     /// Runs `read` on a committed location's chunks, and on the pieces of those not packed if they are in memory.

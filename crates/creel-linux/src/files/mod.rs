@@ -3,21 +3,21 @@
 //! The `root` or `path` given to each function is trusted up to its last component. Beneath that,
 //! every step is taken from an open descriptor, and no link is followed.
 
-use std::ffi::{CStr, CString, OsStr, OsString};
-use std::fs::{self, File, Permissions};
+mod tree;
+
+use std::ffi::{CStr, OsStr, OsString};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path};
 
-use rustix::fs::{
-    AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, fstat, openat, statat, unlinkat,
-};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, openat, statat};
 use rustix::io::Errno;
+pub use tree::{drop_tree_cache, remove_tree, tree_size, tree_usage};
 
 use crate::error::{Context, if_present};
-use crate::reclaim;
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
@@ -89,43 +89,6 @@ pub fn list_beneath(root: &Path, relative: &Path) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// Removes a file, a link or a whole folder, even one made read-only. It is no error if nothing
-/// is there. What cannot be removed does not stop the removal of the rest.
-pub fn remove_tree(path: &Path) -> io::Result<()> {
-    let removed = fs::symlink_metadata(path).and_then(|metadata| match metadata.is_dir() {
-        true => walk(path, &mut Remove).and_then(|()| fs::remove_dir(path)),
-        false => fs::remove_file(path),
-    });
-    if_present(removed).map(drop).context("remove", path)
-}
-
-/// The summed lengths of the files at or beneath `path`. What cannot be read counts as nothing.
-pub fn tree_size(path: &Path) -> u64 {
-    measure(path, |stat| stat.st_size.unsigned_abs())
-}
-
-/// The space that those files take on their disk, which for a sparse one is less than its length.
-pub fn tree_usage(path: &Path) -> u64 {
-    measure(path, |stat| u64::try_from(stat.st_blocks).unwrap_or(0).saturating_mul(512))
-}
-
-/// Drops the cached pages of the files beneath `path`, outside the folders named `spared`, and tells
-/// `dropped` each file's bytes. Dirty pages only start to be written, and go with a later call.
-pub fn drop_tree_cache(path: &Path, spared: &CStr, dropped: impl FnMut(u64)) {
-    let _ = walk(path, &mut DropCache { spared, dropped });
-}
-
-fn measure(path: &Path, size_of: fn(&Stat) -> u64) -> u64 {
-    match rustix::fs::lstat(path) {
-        Ok(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => {
-            let mut measure = Measure { total: 0, size_of };
-            let _ = walk(path, &mut measure);
-            measure.total
-        }
-        other => other.map_or(0, |stat| size_of(&stat)),
-    }
-}
-
 fn descend(root: &Path, relative: &Path, last: OFlags) -> io::Result<OwnedFd> {
     let mut opened = openat(CWD, root, FOLDER | OFlags::PATH, Mode::empty())?;
     for component in relative.parent().unwrap_or(relative).components() {
@@ -158,141 +121,10 @@ fn for_each_entry(folder: &OwnedFd, mut visit: impl FnMut(&CStr, &Stat)) -> io::
     Ok(())
 }
 
-trait Visitor {
-    fn skips(&self, _folder: &CStr) -> bool {
-        false
-    }
-
-    /// Called before a folder is read. `folder` only names it.
-    fn enter(&mut self, _folder: &OwnedFd, _stat: &Stat) {}
-
-    /// Called for each entry; for a folder, after its contents.
-    fn visit(&mut self, parent: &OwnedFd, name: &CStr, stat: &Stat) -> io::Result<()>;
-}
-
-struct Measure {
-    total: u64,
-    size_of: fn(&Stat) -> u64,
-}
-
-impl Visitor for Measure {
-    fn visit(&mut self, _: &OwnedFd, _: &CStr, stat: &Stat) -> io::Result<()> {
-        if FileType::from_raw_mode(stat.st_mode).is_file() {
-            self.total = self.total.saturating_add((self.size_of)(stat));
-        }
-        Ok(())
-    }
-}
-
-struct DropCache<'a, F> {
-    spared: &'a CStr,
-    dropped: F,
-}
-
-impl<F: FnMut(u64)> Visitor for DropCache<'_, F> {
-    fn skips(&self, folder: &CStr) -> bool {
-        folder == self.spared
-    }
-
-    fn visit(&mut self, parent: &OwnedFd, name: &CStr, stat: &Stat) -> io::Result<()> {
-        // Counting the pages of a huge sparse file would hold up all the rest.
-        const MAX_LENGTH_PER_BLOCK: u64 = 4 * 512;
-        if FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_size > 0 {
-            let flags = NO_LINK | OFlags::NONBLOCK | OFlags::NOCTTY;
-            let file = openat(parent, name, flags, Mode::empty())?;
-            let blocks = u64::try_from(stat.st_blocks).unwrap_or(0);
-            let length =
-                stat.st_size.unsigned_abs().min(blocks.saturating_mul(MAX_LENGTH_PER_BLOCK));
-            (self.dropped)(reclaim::drop_cached_pages(&file, length));
-        }
-        Ok(())
-    }
-}
-
-struct Remove;
-
-impl Visitor for Remove {
-    fn enter(&mut self, folder: &OwnedFd, stat: &Stat) {
-        if !Mode::from_raw_mode(stat.st_mode).contains(Mode::RWXU) {
-            // `chmod` by name would follow a link, and `fchmod` needs a folder that can be opened.
-            let by_descriptor = format!("/proc/self/fd/{}", folder.as_raw_fd());
-            let _ = fs::set_permissions(by_descriptor, Permissions::from_mode(0o700));
-        }
-    }
-
-    fn visit(&mut self, parent: &OwnedFd, name: &CStr, stat: &Stat) -> io::Result<()> {
-        let is_folder = FileType::from_raw_mode(stat.st_mode).is_dir();
-        Ok(unlinkat(parent, name, if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() })?)
-    }
-}
-
-/// A folder on the way down from the top of a walk.
-struct Level {
-    name: CString,
-    stat: Stat,
-    unvisited: Vec<CString>,
-}
-
-/// Visits everything beneath `top` on the same file system, and returns the first failure.
-///
-/// It climbs back through `..`, so no depth exhausts the stack or the descriptors.
-fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
-    let mut outcome = Ok(());
-    let mut note = |result: io::Result<()>| {
-        if outcome.is_ok() {
-            outcome = if_present(result).map(drop);
-        }
-    };
-    let top = CString::new(top.as_os_str().as_bytes())?;
-    let (mut folder, level) = open_level(CWD, top, None, visitor, &mut note)?;
-    let mut levels = vec![level];
-    while let Some(mut level) = levels.pop() {
-        if let Some(name) = level.unvisited.pop() {
-            let child = open_level(&folder, name, Some(level.stat.st_dev), visitor, &mut note);
-            levels.push(level);
-            note(child.map(|(opened, level)| {
-                folder = opened;
-                levels.push(level);
-            }));
-        } else if let Some(parent) = levels.last() {
-            folder = openat(&folder, c"..", FOLDER, Mode::empty())?;
-            let reached = fstat(&folder)?;
-            if (reached.st_dev, reached.st_ino) != (parent.stat.st_dev, parent.stat.st_ino) {
-                return Err(io::Error::other("a folder in it was moved meanwhile"));
-            }
-            note(visitor.visit(&folder, &level.name, &level.stat));
-        }
-    }
-    outcome
-}
-
-/// Opens a folder, visits its files and lists its folders.
-fn open_level(
-    parent: impl AsFd,
-    name: CString,
-    device: Option<u64>,
-    visitor: &mut impl Visitor,
-    note: &mut impl FnMut(io::Result<()>),
-) -> io::Result<(OwnedFd, Level)> {
-    let named = openat(parent, &name, FOLDER | NO_LINK | OFlags::PATH, Mode::empty())?;
-    let stat = fstat(&named)?;
-    if device.is_some_and(|device| device != stat.st_dev) {
-        return Err(io::Error::new(io::ErrorKind::CrossesDevices, "it holds a mount point"));
-    }
-    visitor.enter(&named, &stat);
-    let folder = openat(&named, c".", FOLDER, Mode::empty())?;
-    let mut unvisited = Vec::new();
-    for_each_entry(&folder, |name, stat| match FileType::from_raw_mode(stat.st_mode) {
-        FileType::Directory if visitor.skips(name) => {}
-        FileType::Directory => unvisited.push(name.to_owned()),
-        _ => note(visitor.visit(&folder, name, stat)),
-    })?;
-    Ok((folder, Level { name, stat, unvisited }))
-}
-
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::symlink;
+    use std::fs::Permissions;
+    use std::os::unix::fs::{PermissionsExt, symlink};
 
     use rustix::fs::{mkdirat, mknodat};
 
