@@ -279,6 +279,7 @@ impl ShuffleWorker {
 fn start_upkeep(store: &Arc<Store>, congestion: Option<CongestionPolicy>) -> JoinSet<()> {
     let mut tasks: JoinSet<()> =
         store.disks.iter().map(|disk| store.clone().tend(disk.clone())).collect();
+    tasks.spawn(store.clone().watch_descriptors());
     let flushed = store.clone();
     tasks.spawn(async move { flushed.flusher.run().await });
     if let Some(policy) = congestion {

@@ -247,9 +247,35 @@ fn a_shuffle_whose_first_record_failed_can_use_the_disk_later() {
     prlimit(pid, Resource::Nofile, usual).unwrap();
     assert!(refusal.reason.contains("Too many open files"), "{refusal:?}");
 
-    shuffle.reserve(0..1).pusher().store(0, &batch(0, 0, 100));
+    wait_until("it takes the slot", || shuffle.try_reserve(0..1).status() == Status::Success);
+    shuffle.pusher().store(0, &batch(0, 0, 100));
     shuffle.commit(0..1);
     assert_eq!(shuffle.read(0), [batch(0, 0, 100)]);
+}
+
+#[test]
+fn a_worker_with_few_descriptors_takes_no_slots_and_still_serves() {
+    let mut worker = Worker::start(&[]);
+    let (stored, later) = (worker.shuffle("app", 0), worker.shuffle("app", 1));
+    stored.reserve(0..1).pusher().store(0, &batch(0, 0, 100));
+    stored.commit(0..1);
+
+    let pid = worker.creel.process.pid();
+    let open = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64;
+    let pid = Pid::from_raw(pid.cast_signed());
+    let few = Rlimit { current: Some(open + 8), ..getrlimit(Resource::Nofile) };
+    let usual = prlimit(pid, Resource::Nofile, few).unwrap();
+    worker.creel.process.wait_for_line("few descriptors are left");
+    wait_until("a slot is refused for that", || {
+        later.try_reserve(0..1).reason.contains("few descriptors are left")
+    });
+    wait_until("it serves", || stored.reader().read(0, None).is_ok());
+
+    prlimit(pid, Resource::Nofile, usual).unwrap();
+    wait_for_condition(&worker, 0, "healthy");
+    later.reserve(0..1).pusher().store(0, &batch(0, 0, 100));
+    later.commit(0..1);
+    assert_eq!(later.read(0), [batch(0, 0, 100)]);
 }
 
 #[test]

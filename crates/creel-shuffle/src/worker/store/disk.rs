@@ -77,6 +77,8 @@ pub struct Disk {
     pub journals: DiskThreads,
     deletions: DiskThreads,
     pub claim: Claim,
+    /// What the worker as a whole lacks to use it.
+    pub shortage: Mutex<Option<String>>,
     pub open_locations: AtomicUsize,
     pub stored_bytes: AtomicU64,
     pub unwritten_bytes: AtomicU64,
@@ -126,6 +128,7 @@ impl Disk {
             journals: threads("journal", 1),
             deletions: threads("delete", 1),
             claim: Claim::unread(),
+            shortage: Mutex::default(),
             open_locations: AtomicUsize::new(0),
             stored_bytes: AtomicU64::new(0),
             unwritten_bytes: AtomicU64::new(0),
@@ -239,7 +242,7 @@ impl Disk {
             (Condition::Hung, format!("it has made no progress for {hang_timeout:?}"))
         } else if probed.condition != Condition::Healthy {
             (probed.condition, probed.reason)
-        } else if let Some(reason) = self.claim.problem() {
+        } else if let Some(reason) = self.claim.problem().or_else(|| self.shortage.lock().clone()) {
             (Condition::Broken, reason)
         } else if self.room_bytes.load(Relaxed) < self.needed_room() {
             (Condition::Full, "it has reached its capacity or its reserve of free space".into())

@@ -3,6 +3,7 @@
 mod backlog;
 mod claim;
 mod commit;
+mod descriptors;
 mod disk;
 mod flusher;
 mod folder;
