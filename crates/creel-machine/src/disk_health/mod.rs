@@ -19,7 +19,7 @@ pub use creel_model::events::disk::Condition;
 use creel_model::events::disk::DiskEvent;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-pub use verdict::{Policy, Report};
+pub use verdict::{Policy, Report, is_our_own_shortage};
 
 use self::verdict::Finding;
 

@@ -86,6 +86,7 @@ impl Report {
     }
 }
 
-fn is_our_own_shortage(error: &io::Error) -> bool {
+/// Whether the process lacks descriptors or memory, which says nothing about the disk.
+pub fn is_our_own_shortage(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
 }

@@ -40,6 +40,12 @@ pub struct Saved {
     pub in_region: bool,
 }
 
+impl Saved {
+    pub fn empty(slot: Slot) -> Self {
+        Self { slot, chunks: Vec::new(), peer: None, maps: None, broadcast: None, in_region: false }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Fate {
     Lost,
@@ -102,14 +108,7 @@ mod tests {
     use super::*;
 
     fn saved(partition: u32) -> Saved {
-        Saved {
-            slot: Slot::new(LocationId { partition, epoch: 0 }, Mode::Primary),
-            chunks: Vec::new(),
-            peer: None,
-            maps: None,
-            broadcast: None,
-            in_region: false,
-        }
+        Saved::empty(Slot::new(LocationId { partition, epoch: 0 }, Mode::Primary))
     }
 
     fn fates(journal: &[u8]) -> Vec<Fate> {

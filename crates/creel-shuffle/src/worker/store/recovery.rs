@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use creel_linux::files;
+use creel_machine::disk_health::is_our_own_shortage;
 use creel_model::events::worker::WorkerEvent;
 use creel_model::stored::StoredError;
 use creel_wire::celeborn::data::ShuffleKey;
@@ -32,13 +33,13 @@ impl Store {
             .map(|entry| Ok(entry?.path()))
             .collect::<io::Result<Vec<_>>>()?;
         paths.sort();
+        let found = read_all(&paths, |path| {
+            disk.journals.note_progress();
+            read_folder(path)
+        })?;
         let mut phases = Vec::new();
-        for path in paths {
-            match read_folder(&path) {
-                Ok(Some(found)) => phases.extend(self.adopt(disk, found)),
-                Ok(None) => {}
-                Err(error) => tracing::warn!("leaving {} alone, unread: {error}", path.display()),
-            }
+        for found in found {
+            phases.extend(self.adopt(disk, found));
             disk.journals.note_progress();
         }
         if !phases.is_empty() {
@@ -77,17 +78,7 @@ impl Store {
             let (saved, phase) = match fate {
                 Fate::Committed(saved) => (saved, Phase::Committed),
                 Fate::Parked(saved) => (saved, Phase::Open),
-                Fate::Lost => (
-                    Saved {
-                        slot,
-                        chunks: Vec::new(),
-                        peer: None,
-                        maps: None,
-                        broadcast: None,
-                        in_region: false,
-                    },
-                    Phase::Failed,
-                ),
+                Fate::Lost => (Saved::empty(slot), Phase::Failed),
             };
             let peer = saved.peer.clone().filter(|_| phase == Phase::Open);
             let peer = peer.map(|address| self.peers.get(address));
@@ -109,6 +100,23 @@ fn gives_way(known: &Location, found: &Location) -> bool {
     }
     // Asked again, since a push may have come before it failed.
     known.is_empty() && !found.is_empty()
+}
+
+/// A damaged folder costs only itself. A shortage passes, so it fails the whole attempt, before
+/// anything is adopted that the next one would adopt again.
+fn read_all<T>(
+    paths: &[PathBuf],
+    read: impl Fn(&Path) -> io::Result<Option<T>>,
+) -> io::Result<Vec<T>> {
+    let mut found = Vec::new();
+    for path in paths {
+        match read(path) {
+            Ok(folder) => found.extend(folder),
+            Err(error) if is_our_own_shortage(&error) => return Err(error),
+            Err(error) => tracing::warn!("leaving {} alone, unread: {error}", path.display()),
+        }
+    }
+    Ok(found)
 }
 
 /// Gives `None` for anything that creel did not name.
@@ -146,5 +154,27 @@ pub(super) fn remove_all_but_newer(root: &Path) -> io::Result<()> {
     match newer[..] {
         [] => files::remove_tree(root),
         _ => rest.iter().try_for_each(|path| files::remove_tree(path)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_folder_is_passed_over_but_a_shortage_calls_for_another_attempt() {
+        let paths = ["whole", "unread", "foreign"].map(PathBuf::from);
+        let read_with = |errno: Errno| {
+            read_all(&paths, |path| match path.to_str() {
+                Some("unread") => Err(errno.into()),
+                name => Ok((name == Some("whole")).then(|| path.to_owned())),
+            })
+        };
+        assert_eq!(read_with(Errno::IO).unwrap(), paths[..1]);
+        for shortage in [Errno::MFILE, Errno::NFILE, Errno::NOMEM] {
+            assert!(read_with(shortage).is_err(), "{shortage}");
+        }
     }
 }
