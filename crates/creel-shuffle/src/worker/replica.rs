@@ -172,8 +172,8 @@ impl Forwarded {
         drop(self.lane.link.send(Outgoing { pieces: vec![piece], awaited: None }));
     }
 
-    pub async fn reply(self, timeout: Duration) -> Result<PushReply, Failure> {
-        let answer = clock::timeout(timeout, self.answer).await;
+    async fn reply(self, timeout: Duration, spent: Duration) -> Result<PushReply, Failure> {
+        let answer = clock::timeout(timeout.saturating_sub(spent), self.answer).await;
         let answer = answer.map_err(|_| {
             Failure::new(PushFailure::ReplicaTimedOut, format!("no reply in {timeout:?}"))
         })?;
@@ -185,6 +185,18 @@ impl Forwarded {
         PushReply::decode(&body, self.targets)
             .map_err(|error| Failure::new(PushFailure::Other(Mode::Replica), error))
     }
+}
+
+/// Waits for the parts of one push, for `timeout` in all.
+pub async fn replies<T>(
+    parts: Vec<(T, Forwarded)>,
+    timeout: Duration,
+) -> Vec<(T, Result<PushReply, Failure>)> {
+    let (began, mut replies) = (clock::now(), Vec::with_capacity(parts.len()));
+    for (part, forwarded) in parts {
+        replies.push((part, forwarded.reply(timeout, clock::now() - began).await));
+    }
+    replies
 }
 
 type Awaited = Mutex<HashMap<i64, oneshot::Sender<Answer>>>;
@@ -269,5 +281,27 @@ async fn read_replies(mut stream: ReadHalf<'_>, awaited: &Awaited) -> io::Result
         if stream.read_buf(&mut input).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_parts_of_a_push_to_a_hung_replica_share_one_timeout() {
+        const TIMEOUT: Duration = Duration::from_secs(90);
+        let unread = Mutex::new(Vec::new());
+        let peers = Peers::new(Arc::new(move |_, outgoing| unread.lock().push(outgoing)));
+        let peer = peers.get(PeerAddress { host: "hung".into(), port: 1 });
+        let (mode, shuffle) = (Mode::Primary, "app-0".parse().unwrap());
+        let push = Push { request_id: 0, mode, shuffle, merged: true, targets: Vec::new() };
+        let parts = (0..3).map(|part| (part, peer.forward(push.clone(), Vec::new()))).collect();
+
+        let began = clock::now();
+        let replies = replies(parts, TIMEOUT).await;
+        assert_eq!((clock::now() - began).as_secs(), TIMEOUT.as_secs());
+        let late = Err(Failure::new(PushFailure::ReplicaTimedOut, "no reply in 90s"));
+        assert_eq!(replies, [0, 1, 2].map(|part| (part, late.clone())));
     }
 }

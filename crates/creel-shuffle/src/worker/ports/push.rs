@@ -16,7 +16,7 @@ use super::inbox::{Inbox, invalid};
 use super::outbox::Responder;
 use super::tally::{Failure, Tally};
 use crate::worker::Shared;
-use crate::worker::replica::{Forwarded, Peer};
+use crate::worker::replica::{Forwarded, Peer, replies};
 use crate::worker::store::{Batch, LargeBatch, Location, Shuffle, Slot, is_broadcast};
 
 /// The most of a frame that is read at once. A larger batch is streamed.
@@ -83,8 +83,8 @@ pub async fn receive(
     let replica_timeout = shuffle.identity.options.push_timeout * 3 / 4;
     let is_settled = forwarded.is_empty();
     let reply = async move {
-        for (indexes, forwarded) in forwarded {
-            tally.add_replica(&indexes, forwarded.reply(replica_timeout).await);
+        for (indexes, reply) in replies(forwarded, replica_timeout).await {
+            tally.add_replica(&indexes, reply);
         }
         let reply = tally.into_reply();
         shared.counters.count_reply(&reply);
