@@ -147,7 +147,8 @@ fn damage_anywhere_in_a_file_is_a_fetch_failure() {
 #[test]
 fn no_chunk_is_served_ahead_of_one_that_failed() {
     let storage = Scratch::new();
-    let worker = Worker::start(&[(STORAGE, text(&storage)), ("celeborn.shuffle.chunk.size", "1")]);
+    let mut worker =
+        Worker::start(&[(STORAGE, text(&storage)), ("celeborn.shuffle.chunk.size", "1")]);
     let shuffle = worker.shuffle("app", 0);
     let batches = [batch(0, 0, 40), batch(0, 1, 40)];
     let mut pusher = shuffle.reserve(0..1).pusher();
@@ -160,6 +161,8 @@ fn no_chunk_is_served_ahead_of_one_that_failed() {
     let stream = reader.open(0, None).unwrap();
     file.write_all_at(&[byte ^ 1], 20).unwrap();
     assert!(reader.chunk(stream, 0).unwrap_err().contains("fails its checksum"));
+    assert!(reader.chunk(stream, 1).unwrap_err().contains("must come first"));
+    worker.creel.restart(Signal::TERM);
     assert!(reader.chunk(stream, 1).unwrap_err().contains("must come first"));
     file.write_all_at(&[byte], 20).unwrap();
     assert_eq!([0, 1].map(|number| reader.chunk(stream, number).unwrap()), batches);

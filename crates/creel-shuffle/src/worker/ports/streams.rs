@@ -50,6 +50,8 @@ pub struct SavedStream {
     shuffle: String,
     slot: Slot,
     selection: Option<Arc<Selection>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gap: Option<i32>,
 }
 
 pub struct Streams(Mutex<State>);
@@ -63,7 +65,7 @@ impl Streams {
     pub fn restore(saved: Vec<SavedStream>, store: &Store) -> Self {
         let restore = |saved: SavedStream| {
             let location = store.location(&saved.shuffle.parse().ok()?, saved.slot)?;
-            Some((saved.id, Stream::new(&location, saved.selection)))
+            Some((saved.id, Stream { gap: saved.gap, ..Stream::new(&location, saved.selection) }))
         };
         // After a crash, a reader may still use an id of the process before. It must not mean another file now.
         let next_id = saved.last().map_or_else(
@@ -81,6 +83,7 @@ impl Streams {
                 shuffle: location.folder.shuffle.key.to_string(),
                 slot: location.slot,
                 selection: stream.selection.clone(),
+                gap: stream.gap,
             })
         };
         self.0.lock().open.iter().filter_map(save).collect()
