@@ -5,7 +5,7 @@ use std::process::Command;
 
 use bytes::Bytes;
 use creel_testkit::shuffle::{self, Connection, Pusher, RawShuffle, Worker};
-use creel_testkit::{Run, Scratch, Signal, wait_until};
+use creel_testkit::{Run, Scratch, Signal, long, wait_until};
 use creel_wire::celeborn::control::{Destroy, PartitionType, SplitMode, Status};
 use creel_wire::celeborn::data::fetch::{FetchRequest, OpenStream, StreamHandle};
 use creel_wire::celeborn::data::flink::{Credit, MOVE_ON, PARTITION_LOST, RegionRequest, Step};
@@ -143,6 +143,22 @@ fn a_reader_that_grants_no_credit_stalls_only_itself() {
 
     grant(&mut reader, stalled[0], 2);
     assert_eq!(read_to_end(&mut reader, stalled[0]), "slowly");
+}
+
+#[test]
+fn subpartitions_and_the_streams_of_a_connection_are_limited() {
+    long!();
+    let worker = Worker::start(&[]);
+    let shuffle = map_partitions(&worker);
+    shuffle.reserve(0..1).commit(0..1);
+    let mut reader = Connection::to(shuffle.worker.fetch_port);
+    let last = (1 << 20) - 1;
+    assert!(open(&mut reader, 0, last + 1).unwrap_err().contains("1048576 subpartitions"));
+    for _ in 0..100_000 {
+        open(&mut reader, last, last).unwrap();
+        reader.receive().unwrap();
+    }
+    assert!(open(&mut reader, 0, 0).unwrap_err().contains("may have 100000 open streams"));
 }
 
 #[test]

@@ -71,10 +71,15 @@ impl CreditStreams {
         access.check(key.application())?;
         let (first, last) = (request.start_map.cast_unsigned(), request.end_map.cast_unsigned());
         if first > last || last >= MAX_SUBPARTITIONS {
-            return Err(format!("{first} to {last} is not a range of subpartitions").into());
+            let range = format!("{first} to {last}");
+            return Err(
+                format!("{range} is not a range of the {MAX_SUBPARTITIONS} subpartitions").into()
+            );
         }
         if self.0.len() >= MAX_STREAMS_PER_CONNECTION {
-            return Err("this connection has too many open streams".into());
+            return Err(
+                format!("a connection may have {MAX_STREAMS_PER_CONNECTION} open streams").into()
+            );
         }
         let slot = Slot::new(id, mode);
         let location = shared.store.location(&key, slot);

@@ -223,4 +223,14 @@ mod tests {
         let (sent, ()) = tokio::join!(outbox.send_replies(queued), async { outbox.cut() });
         assert!(sent.is_err());
     }
+
+    #[tokio::test]
+    async fn a_reader_that_takes_nothing_is_given_up_after_a_minute() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        tokio::time::pause();
+        let more_than_buffers_hold = vec![Bytes::from(vec![0; 1 << 20]); 256];
+        let error = send_all(&stream, more_than_buffers_hold).await.unwrap_err();
+        assert_eq!(error.to_string(), "it stalled for 60s in the middle of a frame");
+    }
 }

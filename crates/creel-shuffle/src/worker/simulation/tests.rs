@@ -86,3 +86,18 @@ fn streams_end_with_their_shuffle_even_while_something_still_holds_its_locations
         assert_eq!(shared.streams.count(), 0);
     });
 }
+
+#[test]
+fn beyond_half_a_million_streams_the_oldest_is_closed() {
+    run_script(|| {
+        let mut world = World::new();
+        world.calm_down();
+        world.allocate();
+        world.drain();
+        let shared = world.machines[world.locations[0].copies[0].worker].worker.shared.clone();
+        let location = shared.store.shuffles()[0].all_locations().remove(0);
+        let ids: Vec<_> = (0..=500_000).map(|_| shared.streams.open(&location, None)).collect();
+        assert_eq!(shared.streams.count(), 500_000);
+        assert!(shared.streams.get(ids[0]).is_none() && shared.streams.get(ids[1]).is_some());
+    });
+}
