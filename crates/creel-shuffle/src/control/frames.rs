@@ -71,7 +71,10 @@ impl FrameReader {
             return self.read(stream).await;
         }
         let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + FRAME_TIMEOUT);
-        let stalled = |_| io::Error::new(io::ErrorKind::TimedOut, "a frame stalled half-way");
+        let stalled = |_| {
+            let problem = format!("a frame did not arrive within {FRAME_TIMEOUT:?}");
+            io::Error::new(io::ErrorKind::TimedOut, problem)
+        };
         timeout_at(deadline, self.read(stream)).await.map_err(stalled)?
     }
 
@@ -87,5 +90,34 @@ impl FrameReader {
                 read => return Ok(read? > 0),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_frame_has_a_minute_however_it_trickles_in() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (stream, _) = listener.accept().await.unwrap();
+        let mut reader = FrameReader::new(Arc::new(Semaphore::new(MAX_FRAME_BYTES)));
+        let mut trickle = async || {
+            peer.write_u8(0).await.unwrap();
+            assert!(reader.fill(&stream).await.unwrap());
+            reader.deadline
+        };
+        assert_eq!(trickle().await, None, "the wait for a frame to begin is free");
+        let (before, deadline, after) = (Instant::now(), trickle().await.unwrap(), Instant::now());
+        assert!((before..=after).contains(&(deadline - Duration::from_secs(60))));
+        assert_eq!(trickle().await, Some(deadline));
+
+        reader.deadline = Some(after);
+        let error = reader.fill(&stream).await.unwrap_err();
+        assert_eq!(error.to_string(), "a frame did not arrive within 60s");
     }
 }

@@ -266,7 +266,8 @@ impl<E: Endpoint> Port<E> {
                 }
                 () = self.stop.cancelled(), if !stopping => {}
                 () = sleep_until(authenticate_by), if caller.is_none() => {
-                    return Err(io::Error::other("it did not authenticate in time"));
+                    let problem = format!("it did not authenticate within {AUTHENTICATION_TIMEOUT:?}");
+                    return Err(io::Error::other(problem));
                 }
                 open = reader.fill(stream), if has_room && !winding_down => if !open? {
                     return Ok(Ending::Closed);
@@ -329,4 +330,50 @@ fn reply_frame(request_id: i64, reply: Result<Bytes, String>) -> Frame {
 
 async fn send(stream: &mut TcpStream, frame: &Frame) -> io::Result<()> {
     timeout(FRAME_TIMEOUT, stream.write_all(&frame.to_bytes())).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::control::{SecretFuture, Secrets};
+
+    struct Unused;
+
+    impl Endpoint for Unused {
+        const CONNECTIONS: Quota = Quota::NodeLocalService;
+
+        async fn answer(&self, _: Caller, _: RpcBody) -> Result<RpcBody, Refusal> {
+            unreachable!()
+        }
+    }
+
+    impl Secrets for Unused {
+        fn look_up<'a>(&'a self, _: &'a str) -> SecretFuture<'a, String> {
+            unreachable!()
+        }
+
+        fn register<'a>(&'a self, _: &'a str, _: &'a str) -> SecretFuture<'a, ()> {
+            unreachable!()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stranger_has_a_minute_to_authenticate() {
+        let port = Arc::new(Port {
+            name: "a test's port",
+            endpoint: Arc::new(Unused),
+            authenticator: None,
+            seats: Seats::new("a test's port", 1),
+            budget: Arc::new(Semaphore::new(0)),
+            strangers_budget: Arc::new(Semaphore::new(0)),
+            stop: CancellationToken::new(),
+        });
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let mut gate = Some(Authenticator::new(Arc::new(Unused)).gate());
+        let (seat, began) = (port.seats.take().await, Instant::now());
+        let error = port.converse(&mut stream, &seat, &mut gate).await.err().unwrap();
+        assert_eq!(error.to_string(), "it did not authenticate within 60s");
+        assert_eq!(began.elapsed().as_secs(), 60);
+    }
 }

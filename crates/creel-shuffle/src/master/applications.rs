@@ -41,16 +41,16 @@ impl Applications {
         application
     }
 
-    /// Says why not, if the application cannot be remembered with this many more shuffles.
-    pub fn check_room(&self, id: &str, more_shuffles: usize) -> Result<(), String> {
+    /// Says why not, if the application cannot be remembered with these shuffles, new or known.
+    pub fn check_room(&self, id: &str, shuffles: &[i32]) -> Result<(), String> {
         ShuffleKey::new(id, 0).map_err(|error| error.to_string())?;
         let known = self.by_id.get(id);
         if known.is_none() && self.by_id.len() >= MAX_APPLICATIONS {
             return Err(format!("the master already has {MAX_APPLICATIONS} applications"));
         }
-        if known.map_or(0, |application| application.shuffles.len()) + more_shuffles
-            > MAX_SHUFFLES_EACH
-        {
+        let live = known.map(|application| &application.shuffles);
+        let new = shuffles.iter().filter(|shuffle| live.is_none_or(|live| !live.contains(shuffle)));
+        if live.map_or(0, BTreeSet::len) + new.count() > MAX_SHUFFLES_EACH {
             return Err(format!("an application may have {MAX_SHUFFLES_EACH} shuffles at once"));
         }
         Ok(())

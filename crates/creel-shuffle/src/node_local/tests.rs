@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::BufMut;
 use creel_machine::ledger::MIN_CAPACITY_BYTES;
+use creel_machine::seats::Seats;
 use creel_model::auxiliary::Application;
 use creel_model::events::Event;
 use creel_model::events::worker::WorkerEvent;
@@ -18,17 +19,18 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
+use super::connection::Connection;
 use super::*;
 
-const APPLICATION: &str = "application_1_0001";
+pub(super) const APPLICATION: &str = "application_1_0001";
 const CHUNK: u8 = 1;
 const CHUNK_FAILURE: u8 = 2;
 const ANSWER: u8 = 4;
 const CALL_FAILURE: u8 = 5;
 
 /// Both services on one disk with one thread.
-struct Node {
-    services: NodeLocal,
+pub(super) struct Node {
+    pub services: NodeLocal,
     ports: [u16; 2],
     ledger: Ledger,
     disks: DiskPool,
@@ -41,6 +43,14 @@ async fn until(condition: impl Fn() -> bool) {
         assert!(Instant::now() < deadline, "the condition never held");
         tokio::task::yield_now().await;
     }
+}
+
+/// A connection that no service has taken yet, and its other end.
+pub(super) async fn connection() -> (Connection, TcpStream) {
+    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let seat = Arc::new(Seats::new("a test's port", 1).take().await);
+    (Connection::new(listener.accept().await.unwrap().0, seat, None).unwrap(), peer)
 }
 
 fn application_folder(root: &TempDir) -> PathBuf {
@@ -59,7 +69,7 @@ fn write_block(root: &TempDir, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
 
 impl Node {
     /// Starts, or restarts, with the application alive or not.
-    fn start(root: &TempDir, application_lives: bool) -> Self {
+    pub fn start(root: &TempDir, application_lives: bool) -> Self {
         Self::start_with(Settings::default(), root, application_lives)
     }
 
@@ -87,7 +97,7 @@ impl Node {
         Self { services, ports, ledger, disks, announced }
     }
 
-    async fn executor(&self) -> Executor {
+    pub async fn executor(&self) -> Executor {
         Executor(TcpStream::connect((Ipv4Addr::LOCALHOST, self.ports[0])).await.unwrap())
     }
 
@@ -97,7 +107,7 @@ impl Node {
     }
 }
 
-struct Executor(TcpStream);
+pub(super) struct Executor(TcpStream);
 
 fn text(text: impl AsRef<[u8]>) -> Vec<u8> {
     [&u32::try_from(text.as_ref().len()).unwrap().to_be_bytes(), text.as_ref()].concat()
@@ -122,7 +132,7 @@ impl Executor {
         self.receive().await
     }
 
-    async fn register(&mut self, root: &TempDir) -> u8 {
+    pub async fn register(&mut self, root: &TempDir) -> u8 {
         let folder = application_folder(root).join("blocks");
         self.call(2, folder.to_str().unwrap(), &[0, 0, 0, 64, 0, 0, 0, 0]).await[0]
     }
@@ -296,6 +306,23 @@ fn write_map_output(root: &TempDir) -> PathBuf {
 }
 
 #[tokio::test]
+async fn a_maps_index_may_have_4_mb() {
+    let root = TempDir::new().unwrap();
+    let path = write_map_output(&root);
+    let node = Node::start(&root, true);
+    let fetch_with = async |reducers: usize| {
+        let mut index = [0u64, 9, 3].map(u64::to_be_bytes).concat().repeat(reducers);
+        index.put_u64(crc32fast::hash(&index).into());
+        fs::write(&path, index).unwrap();
+        let (_, body) = node.reducer().await.get("reduce=174761&map=attempt_a", b"key").await;
+        String::from_utf8_lossy(&body).into_owned()
+    };
+    let refusal = fetch_with(174_763).await;
+    assert_eq!(refusal, "the index of attempt_a has 4194320 bytes, and the limit is 4194304");
+    assert!(fetch_with(174_762).await.ends_with("abc"));
+}
+
+#[tokio::test]
 async fn a_node_may_keep_every_reducers_connection() {
     let root = TempDir::new().unwrap();
     write_map_output(&root);
@@ -336,4 +363,31 @@ async fn reducers_need_the_jobs_key_and_may_keep_their_connection() {
     assert_eq!(node.services.status().mapreduce.served_bytes, 5);
     let total = WorkerEvent::ServedLocally { application: APPLICATION.parse().unwrap(), bytes: 5 };
     assert_eq!(Vec::from_iter(node.announced.try_iter()), [total.into()]);
+}
+
+/// After how many seconds, and how, a service gives up a peer that sends no more than `sent`.
+async fn patience(service: &impl connection::Protocol, sent: &[u8]) -> (u64, Result<(), String>) {
+    let (connection, mut peer) = connection().await;
+    peer.write_all(sent).await.unwrap();
+    if !sent.is_empty() {
+        // The paused clock would jump while the bytes are on their way.
+        connection.input.get_ref().readable().await.unwrap();
+    }
+    let began = tokio::time::Instant::now();
+    let outcome = service.converse(connection).await;
+    (began.elapsed().as_secs(), outcome.map_err(|error| error.to_string()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_or_stalled_peer_is_given_up_in_time() {
+    let root = TempDir::new().unwrap();
+    let node = Node::start(&root, true);
+    let (spark, mapreduce) = (&*node.services.spark, &*node.services.mapreduce);
+    assert_eq!(patience(spark, b"").await, (3600, Ok(())));
+    assert_eq!(patience(mapreduce, b"").await, (120, Ok(())));
+
+    let stalled = (120, Err("the peer stalled for 120s".to_owned()));
+    assert_eq!(patience(spark, &[0]).await, stalled);
+    assert_eq!(patience(spark, &100u64.to_be_bytes()).await, stalled);
+    assert_eq!(patience(mapreduce, b"GET /").await, stalled);
 }

@@ -96,6 +96,7 @@ fn until_full(result: io::Result<()>) -> io::Result<()> {
 }
 
 pub async fn within_stall_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let stalled = |_| io::Error::new(io::ErrorKind::TimedOut, "the peer has stalled");
+    let stalled =
+        |_| io::Error::new(io::ErrorKind::TimedOut, format!("the peer stalled for {STALL_TIME:?}"));
     tokio::time::timeout(STALL_TIME, step).await.map_err(stalled)?
 }

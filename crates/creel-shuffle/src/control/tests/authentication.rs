@@ -4,7 +4,7 @@ use creel_wire::sasl::{self, DigestClient};
 
 use super::*;
 
-const AUTHENTICATED: [(&str, &str); 2] =
+pub(super) const AUTHENTICATED: [(&str, &str); 2] =
     [("celeborn.auth.enabled", "true"), ("celeborn.internal.port.enabled", "true")];
 
 async fn register(

@@ -1,6 +1,7 @@
 //! A real master and real links over loopback, around a worker that only keeps notes.
 
 mod authentication;
+mod limits;
 mod link;
 mod server;
 

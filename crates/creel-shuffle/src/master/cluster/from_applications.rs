@@ -37,7 +37,7 @@ impl Cluster {
         {
             return Err("it is already registered, with another secret".to_owned());
         }
-        self.applications.check_room(application, 0)?;
+        self.applications.check_room(application, &[])?;
         self.record(
             Change::SecretSet { application: application.to_owned(), secret: secret.to_owned() },
             now,
@@ -56,7 +56,7 @@ impl Cluster {
     ) -> Result<(), String> {
         let accepts = info.extra_info.get(keys::QUOTA_INTERRUPTS.key());
         if accepts.is_some_and(|accepts| accepts.eq_ignore_ascii_case("true")) {
-            self.applications.check_room(&info.application_id, 0)?;
+            self.applications.check_room(&info.application_id, &[])?;
             self.record(Change::InterruptsAccepted { application: info.application_id }, now);
         }
         Ok(())
@@ -73,7 +73,7 @@ impl Cluster {
             return Err(ControlError::ClientTooOld.to_string());
         }
         slots::check(request)?;
-        self.applications.check_room(&request.application_id, 1)?;
+        self.applications.check_room(&request.application_id, &[request.shuffle_id])?;
 
         let shunned: HashSet<_> =
             request.excluded_workers.iter().filter_map(|worker| worker.address().ok()).collect();
@@ -129,7 +129,7 @@ impl Cluster {
         shuffles: Vec<i32>,
         now: Instant,
     ) -> Result<(), String> {
-        self.applications.check_room(application, shuffles.len())?;
+        self.applications.check_room(application, &shuffles)?;
         self.record(Change::ShufflesAdded { application: application.to_owned(), shuffles }, now);
         Ok(())
     }

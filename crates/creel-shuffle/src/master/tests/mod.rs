@@ -1,6 +1,7 @@
 //! The master's decisions, under a clock that the test moves.
 
 mod exclusion;
+mod limits;
 mod memory;
 mod placement;
 mod quotas;

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use crate::node_local::connection::malformed;
 use crate::node_local::job_files::JobPath;
 
-/// Enough for 170,000 reducers.
+/// Enough for 174,762 reducers.
 const MAX_INDEX_BYTES: u64 = 4 << 20;
 /// The key and the path, beside the index itself.
 const ENTRY_OVERHEAD_BYTES: usize = 400;
@@ -47,7 +47,11 @@ impl Outputs {
             return Ok(Arc::clone(output));
         }
         let (index, length) = search(folders, &format!("output/{map}/file.out.index")).await?;
-        let length = length.min(MAX_INDEX_BYTES);
+        if length > MAX_INDEX_BYTES {
+            return Err(io::Error::other(format!(
+                "the index of {map} has {length} bytes, and the limit is {MAX_INDEX_BYTES}"
+            )));
+        }
         let _reading = self.memory.reserve(length.try_into().unwrap_or(usize::MAX)).await;
         let index = index.read(move |file, _| {
             let mut bytes = Vec::new();

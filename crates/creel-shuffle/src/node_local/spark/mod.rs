@@ -39,6 +39,8 @@ enum Refusal {
     ForeignFolder(String),
     #[error("{0}")]
     Invalid(&'static str),
+    #[error("the limit is {0} {1}")]
+    OverLimit(usize, &'static str),
     #[error("the client must authenticate as {0}: set spark.authenticate")]
     Unauthenticated(ApplicationId),
     #[error(transparent)]
@@ -49,6 +51,10 @@ enum Refusal {
     Malformed(#[from] DecodeError),
     #[error(transparent)]
     Disk(#[from] io::Error),
+}
+
+fn at_most(count: usize, limit: usize, what: &'static str) -> Result<(), Refusal> {
+    if count <= limit { Ok(()) } else { Err(Refusal::OverLimit(limit, what)) }
 }
 
 pub struct SparkShuffle {

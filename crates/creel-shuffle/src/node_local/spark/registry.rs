@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::Refusal;
+use super::{Refusal, at_most};
 use crate::node_local::job_files::{Disks, JobPath};
 use crate::node_local::served::Served;
 
@@ -173,19 +173,20 @@ impl Registry {
 
 impl Job {
     fn admit(&mut self, Record { id, folders: names, subfolders }: &Record) -> Result<(), Refusal> {
+        at_most(id.len(), MAX_ID_BYTES, "bytes in an executor's id")?;
         let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        if !is_plain || !(1..=MAX_ID_BYTES).contains(&id.len()) {
+        if !is_plain || id.is_empty() {
             return Err(Refusal::Invalid("an executor's id is a short word or number"));
         }
-        if !(1..=MAX_FOLDERS).contains(&names.len()) || *subfolders == 0 {
-            return Err(Refusal::Invalid("the executor has no folders, or too many"));
+        at_most(names.len(), MAX_FOLDERS, "folders of one executor")?;
+        if names.is_empty() || *subfolders == 0 {
+            return Err(Refusal::Invalid("the executor has no folders"));
         }
-        if self.executors.len() >= MAX_EXECUTORS_PER_APPLICATION {
-            return Err(Refusal::Invalid("the application has too many executors on this node"));
-        }
+        let count = self.executors.len() + usize::from(!self.executors.contains_key(id));
+        at_most(count, MAX_EXECUTORS_PER_APPLICATION, "executors of one application on a node")?;
         let locate = |name: &String| {
+            at_most(name.len(), MAX_FOLDER_BYTES, "bytes in a folder's name")?;
             let found = self.folders.iter().find_map(|own| own.locate(Path::new(name)));
-            let found = found.filter(|_| name.len() <= MAX_FOLDER_BYTES);
             found.ok_or_else(|| Refusal::ForeignFolder(name.clone()))
         };
         let folders = names.iter().map(locate).collect::<Result<_, _>>()?;
@@ -211,4 +212,52 @@ fn read(file: &Path) -> Result<Record, Refusal> {
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+#[cfg(test)]
+mod tests {
+    use creel_machine::disk_threads::DiskPool;
+
+    use super::*;
+
+    const OWN: &str = "/data/app";
+
+    fn job() -> Job {
+        let mut folders = Vec::new();
+        Disks::new(&["/data".into()], &DiskPool::new(1)).add_folders(&mut folders, &[OWN.into()]);
+        let served = Served::new(ApplicationId { cluster_timestamp: 1, id: 1 }, &Events::discard());
+        Job { folders, secret: None, executors: HashMap::new(), served }
+    }
+
+    fn admit(job: &mut Job, id: impl ToString, folders: Vec<String>) -> Result<(), String> {
+        let record = Record { id: id.to_string(), folders, subfolders: 64 };
+        job.admit(&record).map_err(|refusal| refusal.to_string())
+    }
+
+    #[test]
+    fn a_full_application_is_refused_a_new_executor_but_may_replace_one() {
+        let mut job = job();
+        let mut register = |id: u32| admit(&mut job, id, vec![OWN.into()]);
+        (0..20_000).try_for_each(&mut register).unwrap();
+        let refusal = register(20_000).unwrap_err();
+        assert_eq!(refusal, "the limit is 20000 executors of one application on a node");
+        register(0).unwrap();
+    }
+
+    #[test]
+    fn an_executors_id_and_folders_are_bounded() {
+        let mut job = job();
+        let mut register = |id_bytes, folders, name_bytes: usize| {
+            let name = format!("{OWN}/{}", "f".repeat(name_bytes - OWN.len() - 1));
+            admit(&mut job, "e".repeat(id_bytes), vec![name; folders])
+        };
+        register(64, 256, 1024).unwrap();
+        for (outcome, refusal) in [
+            (register(65, 256, 1024), "the limit is 64 bytes in an executor's id"),
+            (register(64, 257, 1024), "the limit is 256 folders of one executor"),
+            (register(64, 256, 1025), "the limit is 1024 bytes in a folder's name"),
+        ] {
+            assert_eq!(outcome.unwrap_err(), refusal);
+        }
+    }
 }

@@ -15,7 +15,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::gate::Gate;
 use super::registry::Executor;
-use super::{MAX_OPEN_BLOCKS, Refusal, SparkShuffle, blocks};
+use super::{MAX_OPEN_BLOCKS, Refusal, SparkShuffle, at_most, blocks};
 use crate::node_local::connection::{Connection, malformed, request_begins};
 use crate::node_local::transfer::{Slice, within_stall_time};
 
@@ -166,11 +166,12 @@ impl<'a> Session<'a> {
 
     fn open_stream(&mut self, Fetch { executor, blocks }: Fetch) -> Result<Answer, Refusal> {
         let (executor, chunks) = (self.executor(&executor)?, blocks.len());
+        let open = self.open_blocks + chunks;
+        at_most(open, MAX_OPEN_BLOCKS_PER_CONNECTION, "unfetched blocks on one connection")?;
         let count = u32::try_from(chunks).ok();
         let _counted = count
-            .filter(|_| self.open_blocks + chunks <= MAX_OPEN_BLOCKS_PER_CONNECTION)
             .and_then(|count| self.service.open_blocks.clone().try_acquire_many_owned(count).ok())
-            .ok_or(Refusal::Invalid("too many blocks are open and not yet fetched"))?;
+            .ok_or(Refusal::OverLimit(MAX_OPEN_BLOCKS, "unfetched blocks on all connections"))?;
         self.last_stream += 1;
         if chunks > 0 {
             self.open_blocks += chunks;
@@ -207,5 +208,39 @@ impl<'a> Session<'a> {
             self.open_blocks -= chunks;
         }
         Ok((blocks::open(&executor, block).await?, executor))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::node_local::tests::{APPLICATION, Node, connection};
+
+    fn open(session: &mut Session, blocks: usize) -> Result<(), String> {
+        let executor = spark::Executor { application: APPLICATION.into(), id: "1".into() };
+        let fetch = Fetch { executor, blocks: vec![Block::partition(0, 0, 0); blocks] };
+        session.open_stream(fetch).map(drop).map_err(|refusal| refusal.to_string())
+    }
+
+    #[tokio::test]
+    async fn open_blocks_are_bounded_on_each_connection_and_on_all() {
+        let root = TempDir::new().unwrap();
+        let node = Node::start(&root, true);
+        node.executor().await.register(&root).await;
+        let mut full = Vec::new();
+        for _ in 0..8 {
+            let mut session = Session::new(&node.services.spark, connection().await.0);
+            open(&mut session, 524_288).unwrap();
+            let refusal = open(&mut session, 1).unwrap_err();
+            assert_eq!(refusal, "the limit is 524288 unfetched blocks on one connection");
+            full.push(session);
+        }
+        let mut late = Session::new(&node.services.spark, connection().await.0);
+        let refusal = open(&mut late, 1).unwrap_err();
+        assert_eq!(refusal, "the limit is 4194304 unfetched blocks on all connections");
+        full.pop();
+        open(&mut late, 524_288).unwrap();
     }
 }
