@@ -32,6 +32,9 @@ const WORKER_OPTIONS: [&str; 4] = [
     "-Dio.netty.tryReflectionSetAccessible=true",
     "-Dio.netty.allocator.type=pooled",
 ];
+/// What a JVM chooses under the NodeManager. One that sees a small cgroup limit would choose another.
+const COLLECTOR: [&str; 2] =
+    ["spark.executor.extraJavaOptions=-XX:+UseG1GC", "spark.yarn.am.extraJavaOptions=-XX:+UseG1GC"];
 
 fn first_job() -> Result<Vec<Figure>> {
     let Some(programs) = Programs::fetch()? else { return Ok(vec![]) };
@@ -66,8 +69,13 @@ fn tpch_time() -> Result<Vec<Figure>> {
         time(&stack, &[WARM_UP_QUERY])?;
         time(&stack, &tpch::ALL)
     };
-    let creel = vec![warm_up_and_time(Stack::creel(&programs)?)?];
-    let peer = vec![warm_up_and_time(Stack::java(&programs)?)?];
+    let mut creel = vec![warm_up_and_time(Stack::creel(&programs)?)?];
+    let mut peer = vec![warm_up_and_time(Stack::java(&programs)?)?];
+    // In the other order, so that a drift in the machine's speed favours neither.
+    if most_rounds() > 1 {
+        peer.push(warm_up_and_time(Stack::java(&programs)?)?);
+        creel.push(warm_up_and_time(Stack::creel(&programs)?)?);
+    }
     Ok(vec![Figure { name: "tpch_time", unit: "s", creel, peer, ..Figure::default() }])
 }
 
@@ -90,7 +98,7 @@ impl Programs {
 
     fn submit(&self, stack: &Stack) -> Command {
         let mut submit = spark::submit(&self.spark, &stack.conf());
-        submit.args(spark::strict(&self.client));
+        submit.args(spark::strict(&self.client)).args(spark::conf_options(&COLLECTOR));
         submit
     }
 }

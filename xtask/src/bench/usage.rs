@@ -1,12 +1,9 @@
-//! What processes cost, as `/proc` reports it.
+//! What processes cost, as the kernel counts it.
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use creel_testkit::{Creel, creel};
-
-/// Linux's `USER_HZ`, the same on every architecture that creel runs on.
-const TICKS_PER_SECOND: f64 = 100.0;
 
 /// The daemon, its helper, its localizers and its supervisors; not the containers.
 pub fn own_processes(daemon: &Creel) -> Vec<u32> {
@@ -16,13 +13,18 @@ pub fn own_processes(daemon: &Creel) -> Vec<u32> {
     daemon.enclosure.processes().into_iter().filter(is_creel).collect()
 }
 
-/// Their user and system time so far.
+/// Their user and system time so far. `/proc` counts in steps of 10 ms, too coarse for a short load.
+#[expect(unsafe_code, reason = "rustix cannot name another process's clock")]
 pub fn cpu_seconds(pids: &[u32]) -> Result<f64> {
-    let of_one = |pid| {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-        let after_name = stat.rsplit_once(") ").context("no process name")?.1;
-        let times = after_name.split(' ').skip(11).take(2);
-        Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+    let of_one = |pid: &u32| {
+        let (mut clock, mut time) = (0, libc::timespec::default());
+        // SAFETY: each call writes only to the value that it is lent.
+        let is_read = unsafe {
+            libc::clock_getcpuclockid(pid.cast_signed(), &mut clock) == 0
+                && libc::clock_gettime(clock, &mut time) == 0
+        };
+        ensure!(is_read, "cannot read the CPU time of process {pid}");
+        Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
     };
     pids.iter().map(of_one).sum()
 }
