@@ -274,6 +274,12 @@ impl ShuffleWorker {
             sockets,
         )
     }
+
+    /// For a process that has parked and is about to exit. Freeing the partitions one by one would
+    /// only keep its successor waiting.
+    pub fn leave_memory_to_exit(&self) {
+        std::mem::forget(self.shared.store.shuffles());
+    }
 }
 
 fn start_upkeep(store: &Arc<Store>, congestion: Option<CongestionPolicy>) -> JoinSet<()> {

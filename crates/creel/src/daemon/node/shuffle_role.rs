@@ -118,6 +118,7 @@ impl ShuffleRole {
         }
         let is_in_use = self.worker.is_in_use();
         let handover = self.worker.park().await;
+        self.worker.leave_memory_to_exit();
         if how == Stop::Restart
             && is_in_use
             && !self.grace.is_zero()
