@@ -110,19 +110,50 @@ fn a_replica_needs_no_connection_for_an_application_that_is_quiet() {
     assert_eq!(second.figure("/connections"), 1);
 }
 
+fn pause(worker: &mut Worker) {
+    worker.creel.process.signal(Signal::STOP);
+    // The signal reaches one thread, and the others run on until that one has had its turn.
+    let threads = format!("/proc/{}/task", worker.creel.process.pid());
+    let runs = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| !stat.contains(") T "))
+    };
+    wait_until("it has stopped", || !fs::read_dir(&threads).unwrap().flatten().any(runs));
+}
+
+#[test]
+fn a_connection_with_1024_pushes_in_progress_is_read_on_when_one_ends() {
+    const BATCH_BYTES: usize = 20;
+    let [first, mut second] = [(); 2].map(|()| Worker::start(&[]));
+    let mut shuffle = first.shuffle("app", 0);
+    let replica = shuffle.replicate_to(&second.address);
+    replica.reserve(0..1);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    let stored_batches = || first.figure("/pushed_bytes") / BATCH_BYTES as u64;
+
+    pause(&mut second);
+    let batches = Vec::from_iter((0..1100).map(|number| batch(0, number, BATCH_BYTES)));
+    let frames =
+        Vec::from_iter(batches.iter().flat_map(|batch| pusher.frame(&[(0, batch.clone())])));
+    let mut socket = pusher.connection.socket();
+    let sender = thread::spawn(move || socket.write_all(&frames));
+    wait_until("the limit is reached", || stored_batches() >= 1024);
+    first.shuffle("other", 0).reserve(0..1);
+    assert_eq!(stored_batches(), 1024);
+
+    second.creel.process.signal(Signal::CONT);
+    sender.join().unwrap().unwrap();
+    batches.iter().for_each(|_| assert_eq!(pusher.reply(), Ok(PushReply::Stored)));
+    replica.commit(0..1);
+    assert!(replica.read(0) == batches);
+}
+
 #[test]
 fn a_connection_on_which_a_replica_was_late_is_not_used_again() {
     let [first, mut second] = [(); 2].map(|()| Worker::start(&[]));
     let mut shuffle = first.shuffle("app", 0);
     shuffle.request.push_timeout_ms = 100;
     shuffle.replicate_to(&second.address).reserve(0..1);
-    second.creel.process.signal(Signal::STOP);
-    // The signal reaches one thread, and the others run on until that one has had its turn.
-    let threads = format!("/proc/{}/task", second.creel.process.pid());
-    let runs = |thread: fs::DirEntry| {
-        fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| !stat.contains(") T "))
-    };
-    wait_until("it has stopped", || !fs::read_dir(&threads).unwrap().flatten().any(runs));
+    pause(&mut second);
     let reply = shuffle.reserve(0..1).pusher().push(&[(0, batch(0, 0, 100))]);
     second.creel.process.signal(Signal::CONT);
     assert!(reply.unwrap_err().starts_with("PUSH_DATA_TIMEOUT_REPLICA"));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::thread;
@@ -184,6 +185,29 @@ fn a_reader_that_takes_nothing_stalls_only_itself() {
     }
     assert!(shuffle.read(0) == [large.clone()]);
     assert!(split_batches(stalled[0].connection.answer().unwrap()) == [large]);
+}
+
+#[test]
+fn a_file_that_is_cut_while_it_is_sent_ends_the_connection_and_no_other() {
+    let storage = Scratch::new();
+    let worker = Worker::start(&[(STORAGE, text(&storage))]);
+    let shuffle = worker.shuffle("app", 0);
+    let mut pusher = shuffle.reserve(0..2).pusher();
+    // More than the sockets hold, so that most is unsent when the file is cut.
+    pusher.store(0, &batch(0, 0, 96 * MB));
+    pusher.store(1, &batch(0, 1, KB));
+    shuffle.commit(0..2);
+
+    let (mut reader, mut other) = (shuffle.reader(), shuffle.reader());
+    let stream_id = reader.open(0, None).unwrap().stream_id;
+    let slice = ChunkSlice { stream_id, chunk_index: 0, offset: 0, length: i32::MAX };
+    reader.connection.send_request(FetchRequest::Chunk(slice).to_bytes()).unwrap();
+    reader.connection.socket().peek(&mut [0]).unwrap();
+    let file = File::options().write(true).open(shuffle_file(&storage, "0-0-0")).unwrap();
+    file.set_len(80 * MB as u64).unwrap();
+
+    assert_eq!(reader.connection.receive().unwrap_err().kind(), ErrorKind::UnexpectedEof);
+    assert_eq!(other.read(1, None), Ok(vec![batch(0, 1, KB)]));
 }
 
 #[test]
