@@ -150,7 +150,7 @@ fn the_services_the_web_port_and_the_admin_socket_refuse_what_is_too_large() {
     let frame = announce_spark_frame(4 * MB + 1);
     assert_closes(creel, daemons.spark_port, &frame, "a frame of 4194313 bytes");
     let mut executor = SparkExecutor::connect(daemons.spark_port, application);
-    assert_says(executor.register(&[Path::new("/x"); 257]).unwrap_err(), "too many");
+    assert_says(executor.register(&[Path::new("/x"); 257]).unwrap_err(), "limit is 256 folders");
 
     let get = |target_bytes, headers| {
         format!("GET /{} HTTP/1.1\r\n{}\r\n", "x".repeat(target_bytes), "A: b\r\n".repeat(headers))

@@ -193,17 +193,19 @@ fn a_file_that_is_cut_while_it_is_sent_ends_the_connection_and_no_other() {
     let worker = Worker::start(&[(STORAGE, text(&storage))]);
     let shuffle = worker.shuffle("app", 0);
     let mut pusher = shuffle.reserve(0..2).pusher();
+    // Committed first, so that it lies in the pack ahead of the cut.
+    pusher.store(1, &batch(0, 1, KB));
+    shuffle.commit(1..2);
     // More than the sockets hold, so that most is unsent when the file is cut.
     pusher.store(0, &batch(0, 0, 96 * MB));
-    pusher.store(1, &batch(0, 1, KB));
-    shuffle.commit(0..2);
+    shuffle.commit(0..1);
 
     let (mut reader, mut other) = (shuffle.reader(), shuffle.reader());
     let stream_id = reader.open(0, None).unwrap().stream_id;
     let slice = ChunkSlice { stream_id, chunk_index: 0, offset: 0, length: i32::MAX };
     reader.connection.send_request(FetchRequest::Chunk(slice).to_bytes()).unwrap();
     reader.connection.socket().peek(&mut [0]).unwrap();
-    let file = File::options().write(true).open(shuffle_file(&storage, "0-0-0")).unwrap();
+    let file = File::options().write(true).open(shuffle_file(&storage, "pack")).unwrap();
     file.set_len(80 * MB as u64).unwrap();
 
     assert_eq!(reader.connection.receive().unwrap_err().kind(), ErrorKind::UnexpectedEof);
