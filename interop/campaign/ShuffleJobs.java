@@ -64,6 +64,9 @@ public final class ShuffleJobs extends SparkListener {
       case "executors" -> {
         return answeringExecutors();
       }
+      case "settled" -> {
+        return settledExecutors();
+      }
       case "setbacks" -> {
         spark.sc().listenerBus().waitUntilEmpty();
         return "%d %d %d"
@@ -95,6 +98,11 @@ public final class ShuffleJobs extends SparkListener {
 
   private int answeringExecutors() {
     return Set.copyOf(numbers(4).map(task -> SparkEnv.get().executorId()).collect()).size();
+  }
+
+  private int settledExecutors() {
+    JavaRDD<Integer> settled = numbers(4).filter(task -> Revives.areOver());
+    return Set.copyOf(settled.map(task -> SparkEnv.get().executorId()).collect()).size();
   }
 
   private JavaRDD<Integer> numbers(int tasks) {
