@@ -14,6 +14,7 @@ import java.nio.file.Files;
 import java.nio.file.Paths;
 import java.security.PrivilegedExceptionAction;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.crypto.key.KeyProvider;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.LocatedFileStatus;
 import org.apache.hadoop.fs.Path;
@@ -94,6 +95,14 @@ class HdfsControl {
         files.enableErasureCodingPolicy(ERASURE_CODE);
         files.setErasureCodingPolicy(new Path(words[1]), ERASURE_CODE);
         return "";
+      case "encrypt":
+        KeyProvider keys = Hdfs.active.getNamesystem().getProvider();
+        keys.createKey("zone", KeyProvider.options(conf));
+        keys.flush();
+        files.createEncryptionZone(new Path(words[1]), "zone");
+        return "";
+      case "is-encrypted":
+        return files.getFileStatus(new Path(words[1])).isEncrypted();
       case "safe-mode":
         return Hdfs.active.getRpcServer().setSafeMode(SafeModeAction.valueOf(words[1]), false);
       case "make-observer":

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_fs::FileSystems;
+use creel_helper::docker::DockerRules;
 use creel_helper::{Bounds, DaemonAccount, HelperConfig, Switching, UserRules};
 use creel_linux::user::User;
 use creel_linux::{authors, kerberos};
@@ -18,9 +19,9 @@ use creel_model::settings::{Authors, Setting};
 use creel_model::{ByteSize, Events, SettingError, Settings};
 
 use crate::enforce::Enforcer;
-use crate::health::{HealthConfig, HealthScript};
+use crate::health::{HealthConfig, SiteScript};
 use crate::helper::Helper;
-use crate::launch::{NodeAddress, ScriptRules};
+use crate::launch::{NodeAddress, Runtimes, ScriptRules};
 use crate::localize::{Limits, LocalizerConfig};
 use crate::logs::{LogAggregator, LogLimit};
 
@@ -44,6 +45,8 @@ pub struct ContainersConfig {
     pub users: UserRules,
     pub(crate) krb5_config: Option<PathBuf>,
     pub(crate) script: ScriptRules,
+    pub(crate) runtimes: Runtimes,
+    docker: Option<DockerRules>,
     pub(crate) keep_script: bool,
     pub(crate) kill_grace: Duration,
     pub(crate) deletion_delay: Duration,
@@ -85,6 +88,8 @@ impl ContainersConfig {
             users: UserRules::from_settings(settings)?,
             krb5_config: kerberos::configuration_file(settings),
             script: script_rules(settings)?,
+            runtimes: Runtimes::from_settings(settings)?,
+            docker: DockerRules::from_settings(settings)?,
             keep_script: settings.get(&keys::KEEP_SCRIPT)?,
             kill_grace: settings.get(&keys::KILL_GRACE)?,
             deletion_delay: settings.get(&keys::DELETION_DELAY)?.0,
@@ -120,6 +125,7 @@ impl ContainersConfig {
             bounds,
             switching: daemon.map(switching),
             krb5_config: self.krb5_config.clone(),
+            docker: self.docker.clone(),
         }
     }
 
@@ -193,6 +199,7 @@ fn script_rules(settings: &Settings) -> Result<ScriptRules, SettingError> {
         admin_environment,
         forced_path: settings.get(&keys::FORCED_PATH)?,
         home: settings.get(&keys::USER_HOME)?,
+        least_retry_interval: settings.get(&keys::LEAST_RETRY_INTERVAL)?,
         add_opens: settings
             .get(&keys::ADD_OPENS)?
             .unwrap_or(java.is_some_and(|version| version >= 17)),
@@ -245,13 +252,13 @@ fn disk_policy(settings: &Settings) -> Result<Policy, SettingError> {
     })
 }
 
-fn health_scripts(settings: &Settings) -> Result<Vec<HealthScript>, SettingError> {
+fn health_scripts(settings: &Settings) -> Result<Vec<SiteScript>, SettingError> {
     let (interval, timeout) =
         (settings.get(&keys::HEALTH_INTERVAL)?, settings.get(&keys::HEALTH_TIMEOUT)?);
     let mut scripts = Vec::new();
     for name in settings.get(&keys::HEALTH_SCRIPTS)? {
         if let Some(path) = settings.get_for(&keys::HEALTH_SCRIPT_PATH, &name)? {
-            scripts.push(HealthScript {
+            scripts.push(SiteScript {
                 path,
                 arguments: settings.get_for(&keys::HEALTH_SCRIPT_ARGUMENTS, &name)?,
                 environment: settings.environment().clone(),

@@ -46,6 +46,7 @@ pub use config::{ContainersConfig, Dependencies};
 pub use containers::{Containers, Shutdown, SignalError, StartError, UnknownContainer};
 pub use creel_helper::Signal;
 pub use ending::{Ending, NodeFault};
+pub use health::SiteScript;
 pub use helper::Helper;
 pub use launch::{NodeAddress, kill_abandoned};
 pub use localize::run as run_localizer;
@@ -55,7 +56,8 @@ pub use logs::{
 };
 pub use registry::LaunchError;
 pub use request::{
-    ContainerRequest, InvalidRequest, LocalResource, ResourceKind, ResourceUrl, Visibility,
+    ContainerRequest, InvalidRequest, LocalResource, ResourceKind, ResourceUrl, RetryPolicy,
+    Visibility,
 };
 pub use status::{ApplicationStatus, ContainerStatus, Health, Phase, Summary};
 pub use trial::{TrialError, launch_trial};

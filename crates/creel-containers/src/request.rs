@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use creel_helper::layout;
+use creel_fs::FileSystems;
+use creel_helper::{job_tokens, layout};
 use creel_model::{ContainerId, Resources};
 use serde::{Deserialize, Serialize};
 
@@ -31,13 +33,27 @@ pub struct ContainerRequest {
     pub service_data: BTreeMap<String, Vec<u8>>,
     #[serde(rename = "attachment")]
     pub authorization: Arc<Authorization>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<RetryPolicy>,
+}
+
+/// When a command that has failed is run again, in the same container.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RetryPolicy {
+    /// `None` stands for every exit code.
+    pub exit_codes: Option<Vec<i32>>,
+    /// `None` is without end.
+    pub max_retries: Option<u32>,
+    pub interval: Duration,
+    /// Retries that lie further back do not count.
+    pub window: Option<Duration>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidRequest {
     #[error(transparent)]
     Name(#[from] layout::InvalidName),
-    #[error("the container runtime `{0}` is not supported on this node")]
+    #[error("the container runtime `{0}` is not allowed on this node")]
     Runtime(String),
     #[error("the link name {0:?} leads through another resource")]
     NestedLink(PathBuf),
@@ -58,23 +74,32 @@ impl ContainerRequest {
             credentials: Vec::new(),
             service_data: BTreeMap::new(),
             authorization: Arc::default(),
+            retry: None,
         }
     }
 
-    /// Checks the names that become paths on the node, and that a plain process is what it asks for.
+    /// Checks the names that become paths on the node.
     pub(crate) fn validate(&self) -> Result<(), InvalidRequest> {
         layout::check_user_name(&self.user)?;
-        if let Some(runtime) = self.environment.get("YARN_CONTAINER_RUNTIME_TYPE")
-            && !matches!(runtime.as_str(), "" | "default")
-        {
-            return Err(InvalidRequest::Runtime(runtime.clone()));
-        }
         let links = self.link_names().map(|name| layout::link(&name));
         let links = links.collect::<Result<HashSet<_>, _>>()?;
         match links.iter().find(|link| link.ancestors().skip(1).any(|above| links.contains(above)))
         {
             Some(link) => Err(InvalidRequest::NestedLink(link.clone())),
             None => Ok(()),
+        }
+    }
+
+    /// The public cache is filled as the daemon. Object stores call every file public, and a job must
+    /// not choose which of the site's Java classes runs with the daemon's rights.
+    pub(crate) fn keep_private_unless_native(&mut self, file_systems: &FileSystems) {
+        for LocalResource { url, visibility, .. } in self.resources.values_mut() {
+            let path = url.normalized_path().unwrap_or_default();
+            if *visibility == Visibility::Public
+                && !file_systems.is_native(&url.scheme, &url.authority, &path.to_string_lossy())
+            {
+                *visibility = Visibility::Private;
+            }
         }
     }
 
@@ -95,8 +120,7 @@ impl ContainerRequest {
 
     /// The contents of `container_tokens`, which Hadoop's clients parse even when it holds no token.
     pub(crate) fn token_file(&self) -> &[u8] {
-        const NO_CREDENTIALS: &[u8] = b"HDTS\0\0\0";
-        if self.credentials.is_empty() { NO_CREDENTIALS } else { &self.credentials }
+        if self.credentials.is_empty() { job_tokens::NO_TOKENS } else { &self.credentials }
     }
 }
 

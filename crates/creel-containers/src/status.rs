@@ -28,6 +28,7 @@ pub struct ContainerStatus {
     pub user: String,
     pub resource: Resources,
     pub workload: Workload,
+    pub is_application_master: bool,
     pub phase: Phase,
     /// Present from `Exited` on.
     pub exit_status: Option<ExitStatus>,

@@ -1,15 +1,19 @@
-//! Reads and writes a job's file systems: HDFS, and the node's own. Every call blocks.
+//! Reads and writes a job's file systems: HDFS, `viewfs://` and the node's own by itself, and any
+//! other through the site's Hadoop client. Every call blocks.
 //!
 //! [`FileSystems`] holds the node's settings, and connects to the [`FileSystem`] that a URL names.
 
 mod hdfs;
+mod java;
 mod local;
 mod public;
 mod schemes;
+mod view;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 
+pub use java::needs_java;
 pub use public::{require_public, require_readable};
 pub use schemes::{FileSystems, Identity, split_url};
 

@@ -102,6 +102,7 @@ mod tests {
                 placement: Default::default(),
                 supervisor_placement: Default::default(),
                 kill_grace: Default::default(),
+                docker: None,
             })))
         };
         assert_eq!(check("./lib/a.jar").and(check("*")), Ok(()));

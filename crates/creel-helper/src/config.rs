@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::Bounds;
+use crate::docker::DockerRules;
 use crate::roots::DaemonAccount;
 use crate::users::UserRules;
 
@@ -18,6 +19,8 @@ pub struct HelperConfig {
     pub switching: Option<Switching>,
     /// Kerberos's settings, for the localizers that log in as the node.
     pub krb5_config: Option<PathBuf>,
+    /// Absent unless root has enabled Docker.
+    pub docker: Option<DockerRules>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -8,8 +8,8 @@ use rustix::process::{
     Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
 };
 
-use crate::subcommand::{FORK_SERVER, HELPER, LOCALIZER, SUPERVISOR, UPLOADER};
-use crate::{fork_server, server, supervisor};
+use crate::subcommand::{FORK_SERVER, HELPER, LOCALIZER, RELAY, SUPERVISOR, UPLOADER};
+use crate::{docker, fork_server, server, supervisor};
 
 /// An archive's names and index are read into memory, and may claim any size.
 const MAX_LOCALIZER_HEAP_BYTES: u64 = 1 << 30;
@@ -27,6 +27,7 @@ pub fn run_hidden_subcommand(
     let run: &dyn Fn(&str) -> io::Result<()> = match name.as_str() {
         HELPER => &|argument| server::run(serde_json::from_str(argument)?),
         FORK_SERVER => &|argument| fork_server::run(&serde_json::from_str(argument)?),
+        RELAY => &|_| docker::relay(),
         SUPERVISOR => &|_| supervisor::run(),
         LOCALIZER => &move |argument| {
             confine_localizer(serde_json::from_str(argument)?).and_then(|()| localize())
@@ -34,7 +35,7 @@ pub fn run_hidden_subcommand(
         UPLOADER => &move |_| {
             // The next daemon repeats the upload, and the two must not write the same file.
             set_parent_process_death_signal(Some(Signal::KILL))?;
-            upload()
+            confine_localizer(None).and_then(|()| upload())
         },
         _ => return None,
     };

@@ -9,20 +9,30 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Child, Command};
 
+use creel_linux::user::User;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::subcommand;
 
+pub const NO_TOKENS: &[u8] = b"HDTS\0\0\0";
+
 /// A token file that never reaches a disk. It becomes the process's standard input.
 pub fn in_memory(tokens: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create("tokens", MemfdFlags::CLOEXEC)?);
-    file.write_all(tokens).map(|()| file)
+    // Java's client cannot read an empty file.
+    file.write_all(if tokens.is_empty() { NO_TOKENS } else { tokens }).map(|()| file)
 }
 
-/// Starts the process that uploads one application's logs, under the caller's account and with
-/// `socket` as its standard output. It is killed if the calling thread ends first.
-pub fn start_uploader(user: &str, tokens: &[u8], socket: OwnedFd) -> io::Result<Child> {
+/// Starts the process that uploads one application's logs, with `socket` as its standard output.
+/// It has the caller's account, unless root names `account`. It is killed if the calling thread ends first.
+pub fn start_uploader(
+    user: &str,
+    tokens: &[u8],
+    socket: OwnedFd,
+    account: Option<&User>,
+) -> io::Result<Child> {
     let mut command = subcommand::command(Path::new("/proc/self/exe"), subcommand::UPLOADER, &())?;
+    account.inspect(|account| account.assume_in(&mut command));
     act_for(user, &mut command).stdin(in_memory(tokens)?).stdout(socket).spawn()
 }
 

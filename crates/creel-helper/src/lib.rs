@@ -5,6 +5,7 @@
 //! | helper | `server` | Takes each [`Request`] of the daemon, checks it against its [`Bounds`] and [`UserRules`], and carries it out |
 //! | fork server | `fork_server` | Forks supervisors for the helper |
 //! | supervisor | `supervisor` | Starts one container as its user, and keeps its exit code |
+//! | relay | `docker` | Stands in for a container that Docker runs, and passes its signals on |
 //! | localizer | `entry` | Gives up root here, before the caller's code reads anything of a job's |
 //!
 //! Root touches only the tops of jobs' folders, in `roots`. All beneath them is done in `job`, with
@@ -14,6 +15,7 @@ pub mod base64_text;
 mod bounds;
 mod config;
 pub mod descriptors;
+pub mod docker;
 mod entry;
 mod failure;
 mod fork_server;

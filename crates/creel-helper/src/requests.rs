@@ -9,6 +9,7 @@ use creel_linux::process::ProcessId;
 use creel_model::{ApplicationId, ByteSize, ContainerId};
 use serde::{Deserialize, Serialize};
 
+use crate::docker::DockerRequest;
 use crate::failure::Failure;
 use crate::layout;
 use crate::status_file::Processes;
@@ -122,6 +123,7 @@ pub struct Launch {
     pub placement: Placement,
     pub supervisor_placement: Placement,
     pub kill_grace: Duration,
+    pub docker: Option<DockerRequest>,
 }
 
 /// A keystore or truststore for the working folder.

@@ -17,7 +17,8 @@ pub const FORMAT: Format = Format::new(b"CRsv", 1);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Processes {
     pub supervisor: ProcessId,
-    /// The launch script's shell, which leads the container's session and process group.
+    /// The launch script's shell, which leads the container's session and process group. Under
+    /// Docker it is the relay.
     pub leader: ProcessId,
 }
 

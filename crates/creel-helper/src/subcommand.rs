@@ -10,6 +10,7 @@ use serde::Serialize;
 pub const HELPER: &str = "__helper";
 pub const FORK_SERVER: &str = "__fork-server";
 pub const SUPERVISOR: &str = "__supervisor";
+pub const RELAY: &str = "__relay";
 pub const LOCALIZER: &str = "__localizer";
 pub const UPLOADER: &str = "__uploader";
 

@@ -1,7 +1,7 @@
 //! The parent of one container. It holds the exit code, which a restarted daemon could not collect.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use rustix::process::{WaitOptions, WaitStatus, setsid, wait};
 use serde::{Deserialize, Serialize};
 
+use crate::docker::{self, DockerPlan};
 use crate::failure::Failure;
 use crate::frames;
 use crate::requests::Reply;
@@ -32,6 +33,7 @@ pub struct Plan {
     pub script: PathBuf,
     pub placement: Placement,
     pub kill_grace: Duration,
+    pub docker: Option<DockerPlan>,
 }
 
 /// The first message to the helper, from the supervisor or from a fork server that could not start
@@ -55,8 +57,8 @@ pub fn supervise(status_file: &File, daemon: &File, helper: &File) -> io::Result
     let supervisor = detached?;
     // If no plan comes, the helper has told the daemon why, or is gone.
     let plan: Plan = frames::read(helper)?;
-    let processes = match start(supervisor, &plan) {
-        Ok(processes) => processes,
+    let (processes, relayed) = match start(supervisor, &plan) {
+        Ok(started) => started,
         Err(error) => {
             let failure = Failure::node(format!("cannot start the container's shell: {error}"));
             let _ = frames::write(daemon, &Reply::Failed(failure));
@@ -70,7 +72,14 @@ pub fn supervise(status_file: &File, daemon: &File, helper: &File) -> io::Result
         let _ = Status { processes, exit_code }.write(status_file);
     };
     report(None, Reply::Started(processes));
-    let exit_code = await_exit(processes.leader)?;
+    let exit_code = match plan.docker.as_ref().zip(relayed) {
+        Some((docker, relayed)) => {
+            let exit_code = docker.run(&plan, relayed);
+            let _ = processes.leader.signal(Signal::KILL);
+            exit_code
+        }
+        None => await_exit(processes.leader)?,
+    };
     sweep(processes.supervisor, &signals, plan.kill_grace)?;
     report(Some(exit_code), Reply::Exited(exit_code));
     // A daemon that has adopted the container waits for the lock.
@@ -86,13 +95,23 @@ fn detach() -> io::Result<ProcessId> {
     ProcessId::current()
 }
 
-fn start(supervisor: ProcessId, plan: &Plan) -> io::Result<Processes> {
-    let mut shell = Command::new("/bin/bash");
-    shell.arg(&plan.script).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+/// Under Docker the leader is a relay, and its pipe is returned too.
+fn start(supervisor: ProcessId, plan: &Plan) -> io::Result<(Processes, Option<PipeReader>)> {
+    let (mut leader, relayed) = match &plan.docker {
+        Some(docker) => {
+            docker::relay_command(&docker.program).map(|(relay, pipe)| (relay, Some(pipe)))?
+        }
+        None => {
+            let mut shell = Command::new("/bin/bash");
+            shell.arg(&plan.script).stdout(Stdio::null());
+            (shell, None)
+        }
+    };
+    leader.stdin(Stdio::null()).stderr(Stdio::null());
     let leader =
         Spawn { placement: &plan.placement, new_session: true, user: plan.account.as_ref() }
-            .start(shell)?;
-    Ok(Processes { supervisor, leader: ProcessId::of(leader.as_raw_pid())? })
+            .start(leader)?;
+    Ok((Processes { supervisor, leader: ProcessId::of(leader.as_raw_pid())? }, relayed))
 }
 
 /// Reaps orphans until the leader ends.

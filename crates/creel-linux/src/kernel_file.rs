@@ -13,6 +13,11 @@ use crate::error::{Context, malformed};
 const MAX_KEPT_FILE_BYTES: usize = 4096;
 
 /// Reads a whole file. Process names and paths in it need not be UTF-8.
+/// A path as `mountinfo` spells it.
+pub(crate) fn unescape(path: &str) -> std::path::PathBuf {
+    path.replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\").into()
+}
+
 pub(crate) fn read(path: impl AsRef<Path>) -> io::Result<String> {
     // A process that ends between the open and the read gives ESRCH.
     let bytes = fs::read(&path).map_err(|error| match error.raw_os_error() {

@@ -1,5 +1,6 @@
 //! The vocabulary that creel's crates share, without I/O.
 
+mod access_list;
 pub mod auxiliary;
 pub mod events;
 mod exit_status;
@@ -11,6 +12,7 @@ mod table;
 mod units;
 mod workload;
 
+pub use access_list::AccessList;
 pub use events::Events;
 pub use exit_status::ExitStatus;
 pub use ids::{ApplicationId, AttemptId, ContainerId, InvalidId};

@@ -27,17 +27,17 @@ pub(super) fn parse(text: &str, path: &Path, authors: &Authors) -> Result<Vec<As
             section = Some(name.trim());
             continue;
         }
-        // A section holds only the indented lines after it.
-        if !indented.starts_with([' ', '\t']) {
-            section = None;
-        }
         let (key, value) = line
             .split_once('=')
             .with_context(|| format!("{}:{number}: expected key=value", path.display()))?;
-        let key = match section {
-            Some(section) => format!("{section}.{}", key.trim()),
-            None => key.trim().to_owned(),
+        let key = key.trim();
+        // A section holds the indented lines after it, and those whose keys have no meaning outside.
+        let is_within = indented.starts_with([' ', '\t']) || key == "module.enabled";
+        let key = match section.filter(|_| is_within).map(|section| format!("{section}.")) {
+            Some(prefix) if !key.starts_with(&prefix) => prefix + key,
+            _ => key.to_owned(),
         };
+        section = section.filter(|section| key.starts_with(section));
         if !value.is_empty() {
             assignments.push(Assignment::new(
                 Property::new(key, value.trim()),

@@ -67,6 +67,7 @@ mod tests {
                 scheme: Some("hdfs".into()),
                 host: Some("namenode".into()),
                 port: 8020,
+                user_info: None,
                 path: format!("/user/alice/.staging/job_1700000000000_0001/libjars/{link}"),
             };
             let (url, kind, visibility) = (Some(url), Some(2), Some(3));

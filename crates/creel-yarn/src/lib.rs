@@ -9,4 +9,5 @@ mod java_regex;
 pub mod node;
 pub mod rpc;
 pub mod security;
+pub mod timeline;
 pub mod web;

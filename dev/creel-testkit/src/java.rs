@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -47,9 +47,15 @@ pub fn use_full_speed() {
 
 /// `java`, ready for further options and a main class.
 pub fn command(classpath: &[PathBuf]) -> Command {
-    let mut java = Command::new(home().join("bin/java"));
+    command_of(&home(), classpath)
+}
+
+/// [`command`] with the Java in `home`, which may be older than `--add-opens`.
+pub fn command_of(home: &Path, classpath: &[PathBuf]) -> Command {
+    let mut java = Command::new(home.join("bin/java"));
+    java.arg("-XX:+IgnoreUnrecognizedVMOptions");
     java.args(OPENED.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")));
-    java.env("JAVA_HOME", home()).env("CLASSPATH", joined(classpath));
+    java.env("JAVA_HOME", home).env("CLASSPATH", joined(classpath));
     if !FULL_SPEED.load(Ordering::Relaxed) {
         java.args(QUICK_START);
     }

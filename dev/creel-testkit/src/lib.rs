@@ -6,6 +6,7 @@
 pub mod budget;
 pub mod celeborn;
 pub mod creel;
+pub mod docker;
 pub mod guard;
 pub mod guest;
 pub mod hadoop;

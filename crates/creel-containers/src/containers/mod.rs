@@ -76,9 +76,11 @@ impl Containers {
     /// returns, and the future waits until it is recorded.
     pub fn accept(
         &self,
-        request: ContainerRequest,
+        mut request: ContainerRequest,
     ) -> Result<impl Future<Output = Result<(), LaunchError>> + use<>, LaunchError> {
         request.validate()?;
+        self.node.config.runtimes.uses_docker(&request)?;
+        request.keep_private_unless_native(&self.node.config.localizer.file_systems);
         let home = self.find_home(&request);
         let record = ContainerRecord::new(request, home, self.node.storage.host.epoch_ms());
         let request = &record.request;

@@ -118,7 +118,10 @@ impl Driver {
             (offered(&self.storage().local, &home_disk), offered(&self.storage().logs, &log_disk));
         let (local_dirs, log_dirs) = (paths(&local_disks), paths(&log_disks));
         let stores = provided_stores(request);
+        let links = localized.links(request);
+        let docker = context.config.runtimes.docker_request(request, &links)?;
         let surroundings = Surroundings {
+            is_in_image: docker.is_some(),
             stores: &stores,
             node: &context.with.node,
             working_folder: &layout::working_folder(&home.local_dir, &request.user, id),
@@ -135,7 +138,8 @@ impl Driver {
             keep_script: context.config.keep_script,
             tokens: request.token_file().to_vec(),
             stores,
-            links: localized.links(request),
+            links,
+            docker,
             placement: cgroup.placement(),
             supervisor_placement: context.with.enforcer.supervisor_placement(),
             kill_grace: context.config.kill_grace,

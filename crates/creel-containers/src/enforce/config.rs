@@ -10,6 +10,7 @@ use creel_model::settings::keys::enforcement as keys;
 use creel_model::{ByteSize, SettingError, Settings};
 
 use super::limits::{CpuPolicy, NodeMemory, ProcessLimits};
+use super::site_hierarchy;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_INTERVAL: Duration = Duration::from_secs(3600);
@@ -36,6 +37,8 @@ pub(super) enum Cgroups {
     BeneathOwn,
     /// Beneath a named cgroup, which must provide the memory and CPU controllers.
     Beneath(PathBuf),
+    /// Beneath the cgroup of Hadoop's settings if that provides them, and else beneath creel's own.
+    BeneathSites(PathBuf),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,17 +61,18 @@ impl EnforcerConfig {
         if !(MIN_INTERVAL..=MAX_INTERVAL).contains(&interval) {
             return Err(settings.invalid(&keys::MONITOR_INTERVAL, "it must be from 10 ms to 1 h"));
         }
-        let name = node_name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let cgroups = cgroups(settings)?;
+        let name =
+            format!("creel-{}", node_name.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
+        let cgroups = cgroups(settings, &name)?;
         // Limits on the daemon's own cgroup do not bind containers beneath another.
         let parent = match &cgroups {
-            Cgroups::Beneath(name) => Cgroup::named(name),
+            Cgroups::Beneath(name) | Cgroups::BeneathSites(name) => Cgroup::named(name),
             Cgroups::BeneathOwn | Cgroups::Off => Cgroup::at_start(),
         };
         Ok(Self {
             cgroups,
             node: Some(NodeLimits {
-                name: format!("creel-{name}"),
+                name,
                 memory: node_memory(settings, &parent)?,
                 processes: process_limits(settings, &parent)?,
                 socket_limit_bytes: machine::tcp_pressure_bytes().unwrap_or(u64::MAX),
@@ -104,14 +108,22 @@ impl EnforcerConfig {
     }
 }
 
-fn cgroups(settings: &Settings) -> Result<Cgroups, SettingError> {
+fn cgroups(settings: &Settings, node: &str) -> Result<Cgroups, SettingError> {
+    // Containers that run already stay where they are, and so does their node until they have ended.
+    let has_containers_beneath_own = || {
+        let containers = Cgroup::at_start().child(node).child("containers");
+        containers.pids().is_ok_and(|pids| !pids.is_empty())
+    };
     Ok(match settings.get(&keys::CGROUPS_PARENT)? {
         _ if !settings.get(&keys::CGROUPS_ENABLED)? => Cgroups::Off,
         Some(path) if path.components().any(|part| part == Component::ParentDir) => {
             return Err(settings.invalid(&keys::CGROUPS_PARENT, "it must not contain \"..\""));
         }
         Some(path) => Cgroups::Beneath(path),
-        None => Cgroups::BeneathOwn,
+        None => match site_hierarchy(settings)? {
+            Some(Ok(path)) if !has_containers_beneath_own() => Cgroups::BeneathSites(path),
+            _ => Cgroups::BeneathOwn,
+        },
     })
 }
 

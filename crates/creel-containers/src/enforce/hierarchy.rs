@@ -79,6 +79,16 @@ fn open_parent(config: &EnforcerConfig) -> io::Result<(Parent, Vec<String>)> {
     let mut parent = match &config.cgroups {
         Cgroups::BeneathOwn => Parent::open(None),
         Cgroups::Beneath(path) => Parent::open(Some(path)),
+        Cgroups::BeneathSites(path) => {
+            let parent = Parent::open(Some(path));
+            match parent.gaps.iter().find(|gap| gap.controller != Controller::Pids) {
+                Some(Gap { cause, .. }) => {
+                    tracing::warn!("{} is not used: {cause}", keys::SITE_HIERARCHY.key());
+                    Parent::open(None)
+                }
+                None => parent,
+            }
+        }
         Cgroups::Off => {
             let cause = format!("{} is false", keys::CGROUPS_ENABLED.key());
             let lost = [Controller::Memory, Controller::Cpu, Controller::Pids]

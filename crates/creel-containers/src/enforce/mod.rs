@@ -17,6 +17,7 @@ mod members;
 mod meter;
 mod monitor;
 mod remains;
+mod site_hierarchy;
 mod watched;
 
 use std::io;
@@ -39,6 +40,7 @@ use self::hierarchy::Hierarchy;
 use self::limits::CpuPolicy;
 use self::members::Members;
 use self::monitor::{Monitor, WatchList};
+pub use self::site_hierarchy::site_hierarchy;
 use self::watched::WatchedContainer;
 
 #[derive(Clone)]

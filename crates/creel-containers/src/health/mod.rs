@@ -15,7 +15,7 @@ use creel_model::{ByteSize, Events};
 use parking_lot::Mutex;
 
 use self::assessment::{Breaker, Findings, assess};
-pub use self::script::HealthScript;
+pub use self::script::SiteScript;
 use crate::host::Host;
 use crate::registry::Registry;
 use crate::status::{Health, Phase};
@@ -26,7 +26,7 @@ pub struct HealthConfig {
     pub min_healthy_disks: f64,
     pub max_application_disk: Option<ByteSize>,
     pub disk_use_interval: Duration,
-    pub scripts: Vec<HealthScript>,
+    pub scripts: Vec<SiteScript>,
     pub max_launch_failures: u32,
     pub launch_pause: Duration,
 }
@@ -121,7 +121,7 @@ impl HealthMonitor {
     async fn repeat_script(self: Arc<Self>, position: usize) {
         let script = &self.config.scripts[position];
         loop {
-            match script.run().await {
+            match script.judge_health().await {
                 Some(error) => self.script_errors.lock().insert(position, error),
                 None => self.script_errors.lock().remove(&position),
             };

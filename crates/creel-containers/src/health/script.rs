@@ -1,4 +1,4 @@
-//! An operator's health script, judged as Hadoop's `NodeHealthScriptRunner` judges it.
+//! An operator's script that the node runs from time to time.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,7 +15,7 @@ const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 const MAX_REPORT_CHARACTERS: usize = 2000;
 
 #[derive(Debug, Clone)]
-pub struct HealthScript {
+pub struct SiteScript {
     pub path: PathBuf,
     pub arguments: Vec<String>,
     pub environment: BTreeMap<String, String>,
@@ -23,18 +23,28 @@ pub struct HealthScript {
     pub timeout: Duration,
 }
 
-impl HealthScript {
-    /// Runs it once, and returns what makes the node unhealthy, if anything.
-    pub async fn run(&self) -> Option<String> {
+impl SiteScript {
+    /// Runs it once, and returns what it has printed.
+    pub async fn run(&self) -> io::Result<String> {
+        let late = || {
+            io::Error::new(io::ErrorKind::TimedOut, format!("took longer than {:?}", self.timeout))
+        };
+        tokio::time::timeout(self.timeout, self.output()).await.map_err(|_| late())?
+    }
+
+    /// What makes the node unhealthy, if anything, as Hadoop's `NodeHealthScriptRunner` judges it.
+    pub(super) async fn judge_health(&self) -> Option<String> {
         let path = self.path.display();
-        match tokio::time::timeout(self.timeout, self.output()).await {
-            Err(_) => Some(format!("the health script {path} took longer than {:?}", self.timeout)),
+        match self.run().await {
+            Err(late) if late.kind() == io::ErrorKind::TimedOut => {
+                Some(format!("the health script {path} {late}"))
+            }
             // A fault of the script, which a whole cluster may share, is not a fault of the node.
-            Ok(Err(error)) => {
+            Err(error) => {
                 tracing::warn!("the health script {path} is ignored: {error}");
                 None
             }
-            Ok(Ok(output)) => {
+            Ok(output) => {
                 let errors: Vec<_> =
                     output.lines().filter(|line| line.starts_with("ERROR")).collect();
                 (!errors.is_empty())
@@ -79,14 +89,14 @@ mod tests {
     async fn a_report_has_at_most_2000_characters() {
         let full = format!("ERROR{}", "é".repeat(1995));
         for printed in [full.clone(), format!("{full}é"), format!("{full}\nERROR")] {
-            let script = HealthScript {
+            let script = SiteScript {
                 path: "/bin/sh".into(),
                 arguments: vec!["-c".into(), r#"printf %s "$0""#.into(), printed],
                 environment: BTreeMap::new(),
                 interval: Duration::ZERO,
                 timeout: Duration::from_secs(600),
             };
-            assert_eq!(script.run().await.as_ref(), Some(&full));
+            assert_eq!(script.judge_health().await.as_ref(), Some(&full));
         }
     }
 }

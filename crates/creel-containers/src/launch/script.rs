@@ -7,12 +7,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use creel_helper::{ProvidedStore, layout};
 use creel_model::settings::keys::web::Scheme;
 use regex_lite::{Captures, Regex};
 
+use super::retry;
 use crate::localize::Counters;
 use crate::request::ContainerRequest;
 
@@ -38,6 +40,7 @@ pub struct ScriptRules {
     pub home: String,
     /// Whether the containers' Java is new enough to need `<ADD_OPENS>`.
     pub add_opens: bool,
+    pub least_retry_interval: Duration,
 }
 
 /// What containers are told about their node.
@@ -59,6 +62,8 @@ pub struct Surroundings<'a> {
     pub service_metadata: &'a BTreeMap<String, Vec<u8>>,
     pub counters: Counters,
     pub stores: &'a [ProvidedStore],
+    /// An image's own variables come before those that it would inherit.
+    pub is_in_image: bool,
 }
 
 impl ScriptRules {
@@ -84,16 +89,20 @@ impl ScriptRules {
         // These are the daemon's values and not a job's text, so the shell must not read them again.
         lines.extend(inherited.filter_map(|name| {
             let value = self.node_environment.get(name)?.replace('\'', r"'\''");
-            Some(format!("export {name}='{value}'"))
+            let unless_in_image =
+                if around.is_in_image { format!("[ \"${name}\" ] || ") } else { String::new() };
+            Some(format!("{unless_in_image}export {name}='{value}'"))
         }));
         lines.extend(from_node.iter().map(|(name, value)| export(name, value)));
         lines.extend(
             in_dependency_order(&from_job).into_iter().map(|name| export(name, &from_job[name])),
         );
-        lines.push(format!(
-            "exec /bin/bash -c \"{}\"\n",
-            self.expand(&request.commands.join(" "), &logs)
-        ));
+        let command =
+            format!("/bin/bash -c \"{}\"", self.expand(&request.commands.join(" "), &logs));
+        lines.push(match &request.retry {
+            Some(policy) => retry::repeating(&command, policy, self.least_retry_interval),
+            None => format!("exec {command}\n"),
+        });
         lines.join("\n")
     }
 

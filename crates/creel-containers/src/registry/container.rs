@@ -207,6 +207,7 @@ impl Container {
             user: request.user.clone(),
             resource: request.resource,
             workload: record.workload,
+            is_application_master: record.request.is_application_master,
             phase: details.phase(),
             exit_status: ending.map(|ending| ending.exit_status),
             diagnostics: ending.map(|ending| ending.diagnostics.clone()).unwrap_or_default(),

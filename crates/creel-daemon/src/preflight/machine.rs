@@ -17,7 +17,7 @@ use creel_yarn::node::NodeConfig;
 use rustix::fs::Access;
 use serde::Serialize;
 
-use super::{class_paths, login, shuffle_tls, trust, web_port};
+use super::{class_paths, file_systems, login, shuffle_tls, trust, web_port};
 use crate::admin::{self, Request};
 use crate::listeners::{Listeners, interface, web_address};
 use crate::status::Status;
@@ -80,6 +80,10 @@ pub fn inspect(settings: &Settings, dir: &Path, roles: Roles, launch: bool) -> V
                 inspection.note(login::CHECK, outcome);
             }
             inspection.findings.extend(web_port::inspect(settings, account));
+            match file_systems::inspect(settings, account, launch) {
+                Ok(findings) => inspection.findings.extend(findings),
+                Err(error) => inspection.note("files", Err(error)),
+            }
         }
         inspection.findings.extend(shuffle_tls::inspect(settings, dir, roles, account));
     }

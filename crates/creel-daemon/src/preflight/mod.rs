@@ -3,6 +3,7 @@
 mod choices;
 mod class_paths;
 mod cure;
+mod file_systems;
 pub mod login;
 pub mod machine;
 mod shuffle_tls;

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use creel_containers::enforce::site_hierarchy;
 use creel_model::Settings;
+use creel_model::settings::Source;
 use creel_model::settings::keys;
 use creel_model::settings::keys::containers::AUX_SERVICES;
 use creel_shuffle::node_local::NodeLocalConfig;
 use creel_yarn::aggregation::AggregationConfig;
+use creel_yarn::timeline;
 use serde::Serialize;
 
 use super::{choices, unsupported};
@@ -68,6 +71,8 @@ fn judge_key(settings: &Settings, key: &str, roles: Roles) -> JudgedSetting {
 fn verdict(settings: &Settings, key: &str, value: &str, roles: Roles) -> (Support, Option<String>) {
     if key == AUX_SERVICES.key()
         && let Ok(NodeLocalConfig { unsupported, .. }) = NodeLocalConfig::from_settings(settings)
+        && let unsupported =
+            Vec::from_iter(unsupported.into_iter().filter(|it| it != timeline::SERVICE))
         && !unsupported.is_empty()
     {
         let names = unsupported.join(", ");
@@ -75,6 +80,19 @@ fn verdict(settings: &Settings, key: &str, value: &str, roles: Roles) -> (Suppor
             Support::Ignored,
             Some(format!("{names} is not supported; the other services run")),
         );
+    }
+    if key == AUX_SERVICES.key() && timeline::is_asked_for(settings) {
+        let note = "timeline_collector takes jobs' timeline data, and stores none";
+        return (Support::Ignored, Some(note.to_owned()));
+    }
+    if keys::docker::is_roots(key) && !settings.authors(key).is_root_alone() {
+        let note = "Docker's rules count only in a file that only root can change";
+        return (Support::Ignored, Some(note.to_owned()));
+    }
+    if key == keys::enforcement::SITE_HIERARCHY.key()
+        && let Ok(Some(Err(why))) = site_hierarchy(settings)
+    {
+        return (Support::Ignored, Some(why));
     }
     let is_foreign_login = || {
         key == keys::web::AUTHENTICATION.key() && settings.get(&keys::web::AUTHENTICATION).is_err()
@@ -97,8 +115,18 @@ fn verdict(settings: &Settings, key: &str, value: &str, roles: Roles) -> (Suppor
             None => (Support::Honoured, None),
         },
         Some(Err(error)) => (Support::Refused, Some(error.problem)),
-        None => (Support::Ignored, near_miss(key).map(|near| format!("did you mean {near}?"))),
+        None => match near_miss(key) {
+            None if is_for_java_client(settings, key) => (Support::Honoured, None),
+            near => (Support::Ignored, near.map(|near| format!("did you mean {near}?"))),
+        },
     }
+}
+
+/// The site's Hadoop client reads a file system's keys from the site's files by itself.
+fn is_for_java_client(settings: &Settings, key: &str) -> bool {
+    let scheme = key.strip_prefix("fs.").and_then(|rest| Some(rest.split_once('.')?.0));
+    scheme.is_some_and(|it| !["trash", "permissions"].contains(&it))
+        && matches!(settings.source(key), Source::File { .. })
 }
 
 /// A known key that differs by a slip or two of the hand, or in punctuation and case alone.

@@ -16,6 +16,7 @@ use creel_model::settings::keys::containers::{
     ALLOW_ROOT, DAEMON_USER, HEALTH_SCRIPT_PATH, HEALTH_SCRIPTS, LOCAL_DIRS, LOG_DIRS,
 };
 use creel_model::settings::keys::master::TOPOLOGY_SCRIPT;
+use creel_model::settings::keys::node::{ATTRIBUTES_SCRIPT, LABELS_SCRIPT};
 use creel_model::settings::keys::worker::STORAGE_DIRS;
 use creel_model::settings::{Author, Authors};
 
@@ -138,7 +139,10 @@ impl Inspection<'_> {
     /// Where the daemon or its containers are root, whoever can change a setting or a script has
     /// root's rights.
     fn require_roots_files(&mut self, because: &str) -> Result<()> {
-        let mut scripts = Vec::from_iter(self.settings.get(&TOPOLOGY_SCRIPT)?);
+        let mut scripts = Vec::new();
+        for key in [&TOPOLOGY_SCRIPT, &LABELS_SCRIPT, &ATTRIBUTES_SCRIPT] {
+            scripts.extend(self.settings.get(key)?);
+        }
         for name in self.settings.get(&HEALTH_SCRIPTS)? {
             scripts.extend(self.settings.get_for(&HEALTH_SCRIPT_PATH, &name)?);
         }

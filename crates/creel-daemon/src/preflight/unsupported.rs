@@ -19,12 +19,10 @@ enum When {
     True,
     /// A list with an item that is none of these.
     AnyBut(&'static [&'static str]),
-    /// A URL of a file system that creel cannot reach.
-    ForeignUrl,
 }
 
 use Concern::{ContainerSecurity, Feature, ShuffleSecurity};
-use When::{AnyBut, ForeignUrl, True};
+use When::{AnyBut, True};
 
 const SYSTEM_GROUPS: &[&str] = &[
     "org.apache.hadoop.security.JniBasedUnixGroupsMapping",
@@ -37,20 +35,19 @@ const UNSUPPORTED: &[(&str, When, Concern, &str)] = &[
     ("hadoop.security.saslproperties.resolver.class", AnyBut(&["org.apache.hadoop.security.SaslPropertiesResolver"]), ContainerSecurity, "protection that depends on the peer"),
     ("hadoop.security.sasl.mechanism", AnyBut(&["DIGEST-MD5"]), ContainerSecurity, "SASL other than DIGEST-MD5"),
     ("hadoop.security.secret-manager.key-generator.algorithm", AnyBut(&["HmacSHA1"]), ContainerSecurity, "a token signature other than HmacSHA1"),
-    ("yarn.nodemanager.runtime.linux.type", AnyBut(&["default"]), ContainerSecurity, "a Docker or runC runtime"),
+    ("yarn.nodemanager.runtime.linux.type", AnyBut(&["default", "docker"]), ContainerSecurity, "a runtime other than Docker"),
     ("yarn.nodemanager.runtime.linux.sandbox-mode", AnyBut(&["disabled"]), ContainerSecurity, "the Java sandbox"),
     ("celeborn.*.http.ssl.enabled", True, ShuffleSecurity, "HTTPS"),
     ("celeborn.*.http.auth.supportedSchemes", AnyBut(&["NONE"]), ShuffleSecurity, "HTTP authentication"),
     ("hadoop.security.group.mapping", AnyBut(SYSTEM_GROUPS), Feature, "taking groups from elsewhere than the operating system"),
     ("hadoop.security.dns.interface", AnyBut(&["default"]), Feature, "finding the name for _HOST by an interface"),
-    ("yarn.nodemanager.runtime.linux.allowed-runtimes", AnyBut(&["default"]), Feature, "a Docker or runC runtime"),
+    ("yarn.nodemanager.runtime.linux.allowed-runtimes", AnyBut(&["default", "docker"]), Feature, "a runtime other than Docker"),
     ("yarn.nodemanager.opportunistic-containers-max-queue-length", AnyBut(&["0"]), Feature, "queueing opportunistic containers"),
     ("yarn.resourcemanager.opportunistic-container-allocation.enabled", True, Feature, "queueing opportunistic containers"),
     ("yarn.nodemanager.distributed-scheduling.enabled", True, Feature, "distributed scheduling"),
+    ("yarn.nodemanager.linux-container-executor.cgroups.mount", True, Feature, "mounting cgroups"),
     ("yarn.nodemanager.amrmproxy.enabled", True, Feature, "the application masters' proxy"),
     ("yarn.nodemanager.resource-plugins", AnyBut(&[]), Feature, "a GPU or FPGA plugin"),
-    ("fs.defaultFS", ForeignUrl, Feature, "a file system other than file:// and hdfs://"),
-    ("yarn.nodemanager.remote-app-log-dir", ForeignUrl, Feature, "a file system other than file:// and hdfs://"),
     ("celeborn.storage.availableTypes", AnyBut(&["MEMORY", "HDD", "SSD"]), Feature, "shuffle storage on HDFS, S3 or OSS"),
 ];
 
@@ -94,9 +91,6 @@ impl When {
         match self {
             True => !among(value, &["false", ""]),
             AnyBut(names) => items.any(|item| !among(item, names)),
-            ForeignUrl => {
-                value.split_once("://").is_some_and(|(s, _)| !among(s, &["file", "hdfs"]))
-            }
         }
     }
 }

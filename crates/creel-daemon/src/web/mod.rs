@@ -30,9 +30,13 @@ pub fn serve(
         routes = routes.merge(creel_yarn::web::router(role.yarn.clone()));
     }
     let Protection { tls, login } = node.map(|node| node.web.clone()).unwrap_or_default();
-    // This comes last, so that it covers every route.
+    // This covers every route so far.
     if let Some(login) = login {
         routes = login.guard(routes);
+    }
+    let containers = node.and_then(|node| node.containers.as_ref());
+    if containers.is_some_and(|role| role.yarn.collects_timelines()) {
+        routes = routes.merge(creel_yarn::timeline::router());
     }
     creel_net::http::serve(listener, tls.map(|tls| tls.config), routes, REPLY_TIMEOUT)
 }

@@ -102,6 +102,10 @@ impl HdfsSettings {
         }
     }
 
+    pub fn keytab_for(&self, identity: Identity<'_>) -> Option<Keytab> {
+        self.keytab.clone().filter(|_| matches!(identity, Identity::Public | Identity::Node))
+    }
+
     pub(super) fn login(&self, identity: Identity<'_>) -> Login {
         let user = if let Identity::User(name) = identity { Some(name.to_owned()) } else { None };
         match (&self.keytab, identity) {

@@ -16,20 +16,34 @@ use hdfs_native::Client;
 use hdfs_native::client::FileStatus as HdfsStatus;
 
 pub use self::config::HdfsSettings;
+pub use self::login::Keytab;
 use self::name_service::NameService;
 use self::reader::Reader;
 use self::writer::Writer;
+use crate::java::JavaFiles;
 use crate::{Contents, FileStatus, FileSystem, Fill, Identity};
 
 /// One user's connection to one file system.
 #[derive(Clone)]
 pub struct Hdfs {
     service: Arc<NameService>,
+    /// Reads and writes in encryption zones, whose keys come from a provider of the site's choice.
+    zones: Option<JavaFiles>,
 }
 
 impl Hdfs {
-    pub fn new(hdfs: &HdfsSettings, authority: &str, identity: Identity<'_>) -> io::Result<Self> {
-        Ok(Self { service: Arc::new(NameService::new(hdfs, authority, hdfs.login(identity))?) })
+    pub fn new(
+        hdfs: &HdfsSettings,
+        authority: &str,
+        identity: Identity<'_>,
+        zones: Option<JavaFiles>,
+    ) -> io::Result<Self> {
+        let service = Arc::new(NameService::new(hdfs, authority, hdfs.login(identity))?);
+        Ok(Self { service, zones })
+    }
+
+    fn zones_after(&self, error: io::Error) -> io::Result<&JavaFiles> {
+        self.zones.as_ref().filter(|_| error.kind() == io::ErrorKind::Unsupported).ok_or(error)
     }
 
     fn file_info(&self, path: &str) -> io::Result<HdfsStatus> {
@@ -67,7 +81,10 @@ impl FileSystem for Hdfs {
     }
 
     fn open(&self, path: &str) -> io::Result<Contents> {
-        Ok(Contents::Stream(Box::new(Reader::open(self.clone(), path)?)))
+        match Reader::open(self.clone(), path) {
+            Ok(reader) => Ok(Contents::Stream(Box::new(reader))),
+            Err(error) => self.zones_after(error)?.open(path),
+        }
     }
 
     fn create_folders(&self, path: &str, mode: u32) -> io::Result<()> {
@@ -84,7 +101,10 @@ impl FileSystem for Hdfs {
     }
 
     fn write(&self, partial: &str, path: &str, mode: u32, fill: Fill<'_>) -> io::Result<()> {
-        let mut file = Writer::create(self.service.clone(), partial, mode)?;
+        let mut file = match Writer::create(self.service.clone(), partial, mode) {
+            Ok(file) => file,
+            Err(error) => return self.zones_after(error)?.write(partial, path, mode, fill),
+        };
         fill(&mut file)
             .and_then(|()| file.close())
             .and_then(|()| self.rename(partial, path))

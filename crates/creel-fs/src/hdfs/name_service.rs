@@ -153,6 +153,7 @@ impl NameService {
     pub fn describe(&self, error: CallError) -> io::Error {
         let kind = match error {
             CallError::Hdfs(HdfsError::FileNotFound(_)) => io::ErrorKind::NotFound,
+            CallError::Hdfs(HdfsError::UnsupportedFeature(_)) => io::ErrorKind::Unsupported,
             CallError::Timeout(_) => io::ErrorKind::TimedOut,
             _ => io::ErrorKind::Other,
         };

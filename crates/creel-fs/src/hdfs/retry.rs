@@ -25,6 +25,10 @@ pub enum CallError {
 /// Leaves out a NameNode's stack trace, and hdfs-native's dump of the DataNodes that it tried.
 fn summary(error: &HdfsError) -> String {
     let text = error.to_string();
+    // hdfs-native's own words are advice for whoever builds it.
+    if text.contains("encryption zone") && matches!(error, HdfsError::UnsupportedFeature(_)) {
+        return "the file lies in an encryption zone".to_owned();
+    }
     let line = text.lines().next().unwrap_or_default();
     line.split(": [DatanodeInfoProto").next().unwrap_or(line).to_owned()
 }

@@ -27,7 +27,7 @@ use crate::fork_server::{Supervisor, Supervisors};
 use crate::job::Job;
 use crate::requests::{Launch, LaunchStage, Reply, Request};
 use crate::supervisor::Plan;
-use crate::{descriptors, frames, job_tokens, jvm, layout, roots, subcommand};
+use crate::{descriptors, docker, frames, job_tokens, jvm, layout, roots, subcommand};
 
 /// The file system types of cgroup v1 and v2.
 const CGROUP_MAGICS: [rustix::fs::FsWord; 2] = [0x0027_e0eb, 0x6367_7270];
@@ -185,8 +185,9 @@ impl Server {
             confirmed.map_err(|_| given_up())?;
         }
         let script = launch.script_path();
+        let docker = docker::plan(&self.config, &launch, &job)?;
         let Launch { placement, kill_grace, .. } = launch;
-        let plan = Plan { account: job.account, script, placement, kill_grace };
+        let plan = Plan { account: job.account, script, placement, kill_grace, docker };
         supervisor.send_plan(&plan).map_err(|error| self.cannot_start(&error))?;
         Ok(supervisor)
     }
@@ -317,7 +318,7 @@ mod tests {
         let daemon = DaemonAccount { user: daemon, named_by_others: Default::default() };
         let switching = Some(Switching { daemon, rules });
         let program = "/proc/self/exe".into();
-        Server::new(HelperConfig { program, bounds, switching, krb5_config: None })
+        Server::new(HelperConfig { program, bounds, switching, krb5_config: None, docker: None })
     }
 
     #[test]

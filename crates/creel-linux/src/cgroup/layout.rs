@@ -84,15 +84,11 @@ fn hierarchy_at(mount: &str, names: &str, cgroup: &Path) -> Option<Hierarchy> {
         }
         _ => return None,
     };
-    let mut place = place.split(' ').skip(3).map(unescape);
+    let mut place = place.split(' ').skip(3).map(kernel_file::unescape);
     let (mount_root, mount_point) = (place.next()?, place.next()?);
     // A cgroup outside our cgroup namespace shows as `/../…`, and cannot be reached.
     let own = cgroup.strip_prefix(&mount_root).ok().filter(|own| !own.starts_with(".."))?.into();
     Some(Hierarchy { version, controllers, mount_point, mount_root, own })
-}
-
-fn unescape(path: &str) -> PathBuf {
-    path.replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\").into()
 }
 
 #[cfg(test)]

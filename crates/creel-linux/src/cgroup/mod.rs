@@ -2,6 +2,8 @@
 //! v1, v2 and mixed layouts look alike to callers.
 
 mod cpu;
+#[allow(unsafe_code)]
+mod devices;
 mod io_weight;
 mod layout;
 mod memory;
@@ -21,6 +23,7 @@ pub use self::parent::{Gap, Leaf, Parent, leave_inherited_leaf};
 pub use self::pids::{ProcessCount, ProcessGauge};
 use crate::error::{Context, if_present};
 use crate::kernel_file;
+use crate::process::ProcessId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -248,6 +251,40 @@ pub struct Placement {
 impl Placement {
     pub fn folders(&self) -> impl Iterator<Item = &Path> {
         self.v1.iter().chain(&self.unified).map(PathBuf::as_path)
+    }
+
+    pub fn is_v2_alone(&self) -> bool {
+        self.v1.is_empty() && self.unified.is_some()
+    }
+
+    /// Moves a process and its descendants here, with the rules for devices that they were under.
+    /// Needs root.
+    pub fn take_over(&self, process: ProcessId) -> io::Result<()> {
+        const MAX_ROUNDS: usize = 100;
+        let cgroups = process.cgroups()?;
+        let former = cgroups.lines().find_map(|line| line.strip_prefix("0::"));
+        let former = former.and_then(|name| Cgroup::named(Path::new(name)).placement().unified);
+        if let Some((from, to)) = former.zip(self.unified.as_ref()) {
+            devices::copy_rules(&from, to)?;
+        }
+        let mut moved = BTreeSet::new();
+        // One that is still outside can fork meanwhile.
+        for _ in 0..MAX_ROUNDS {
+            let mut family = [vec![process], process.descendants()].concat();
+            family.retain(|member| moved.insert(*member));
+            if family.is_empty() {
+                return Ok(());
+            }
+            for member in family {
+                let join =
+                    |folder: &Path| kernel_file::write(folder.join("cgroup.procs"), member.pid);
+                match self.folders().try_for_each(join) {
+                    Err(error) if member.is_alive() => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        Err(io::Error::other("it starts processes faster than they can be moved"))
     }
 
     /// Moves the calling process there.

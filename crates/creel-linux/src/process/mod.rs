@@ -7,8 +7,10 @@ mod stat;
 mod stopped;
 mod tree;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
@@ -118,6 +120,22 @@ impl ProcessId {
         Ok(BufReader::new(list).split(b'\n').map_while(Result::ok).find_map(|line| wanted(&line)))
     }
 
+    /// The device and inode of what it sees at each of its mount points. Needs root.
+    pub fn mounted_files(self) -> io::Result<Vec<(u64, u64)>> {
+        let mounts = read_proc(self.pid, "mountinfo")?;
+        let points = BTreeSet::from_iter(mounts.lines().filter_map(|line| line.split(' ').nth(4)));
+        let file = |point: &str| {
+            let path = kernel_file::unescape(&format!("/proc/{}/root{point}", self.pid));
+            path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()))
+        };
+        Ok(points.into_iter().filter_map(file).collect())
+    }
+
+    /// The text of `/proc/<pid>/cgroup`.
+    pub fn cgroups(self) -> io::Result<String> {
+        read_proc(self.pid, "cgroup")
+    }
+
     /// Its living children, their children and so on.
     pub fn descendants(self) -> Vec<ProcessId> {
         self.family().iter().skip(1).filter(|stat| !stat.exited).map(|stat| stat.id).collect()
@@ -154,6 +172,18 @@ pub fn close_inherited_descriptors() {
             if libc::fcntl(number, libc::F_GETFD) == 0 {
                 libc::close(number);
             }
+        }
+    }
+}
+
+/// Sets those of the variables that this process lacks. It sets none if the process may have
+/// several threads, since another could be reading them.
+#[allow(unsafe_code)]
+pub fn complete_environment<'a>(variables: impl Iterator<Item = (&'a String, &'a String)>) {
+    if crate::spawn::has_one_thread() {
+        for (name, value) in variables.filter(|(name, _)| std::env::var_os(name).is_none()) {
+            // SAFETY: no other thread exists.
+            unsafe { std::env::set_var(name, value) };
         }
     }
 }

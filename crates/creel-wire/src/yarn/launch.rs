@@ -19,6 +19,30 @@ pub struct LaunchContext {
     pub commands: Vec<String>,
     #[prost(message, repeated, tag = 6)]
     pub acls: Vec<ApplicationAcl>,
+    #[prost(message, optional, tag = 7)]
+    pub retry: Option<RetryContext>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum RetryOn {
+    Never = 0,
+    AllErrors = 1,
+    ListedExitCodes = 2,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct RetryContext {
+    #[prost(enumeration = "RetryOn", required, tag = 1)]
+    pub policy: i32,
+    #[prost(int32, repeated, packed = "false", tag = 2)]
+    pub exit_codes: Vec<i32>,
+    /// -1 is without end.
+    #[prost(int32, required, tag = 3)]
+    pub max_retries: i32,
+    #[prost(int32, required, tag = 4)]
+    pub interval_ms: i32,
+    #[prost(int64, required, tag = 5)]
+    pub window_ms: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -57,6 +81,9 @@ pub struct Url {
     /// Not percent-encoded.
     #[prost(string, required, tag = 4)]
     pub path: String,
+    /// Azure's stores name their container here.
+    #[prost(string, optional, tag = 5)]
+    pub user_info: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

@@ -46,6 +46,8 @@ pub struct Register {
     pub labels: Option<NodeLabels>,
     #[prost(message, optional, tag = 9)]
     pub physical_resource: Option<Resource>,
+    #[prost(message, optional, tag = 11)]
+    pub attributes: Option<NodeAttributes>,
     #[prost(message, optional, tag = 12)]
     pub status: Option<NodeStatus>,
 }
@@ -110,6 +112,44 @@ pub struct NodeLabel {
     pub name: String,
 }
 
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct NodeAttributes {
+    #[prost(message, repeated, tag = 1)]
+    pub attributes: Vec<NodeAttribute>,
+}
+
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct NodeAttribute {
+    #[prost(message, required, tag = 1)]
+    pub key: AttributeKey,
+    /// There is only [`Self::STRING`], but a ResourceManager's pages fail if it is left out.
+    #[prost(int32, required, tag = 2)]
+    pub kind: i32,
+    #[prost(string, required, tag = 3)]
+    pub value: String,
+}
+
+impl NodeAttribute {
+    pub const STRING: i32 = 1;
+}
+
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct AttributeKey {
+    #[prost(string, required, tag = 1)]
+    pub prefix: String,
+    #[prost(string, required, tag = 2)]
+    pub name: String,
+}
+
+/// Where an application sends its timeline data.
+#[derive(Clone, PartialEq, Message)]
+pub struct Collector {
+    #[prost(message, required, tag = 1)]
+    pub application: ApplicationIdProto,
+    #[prost(string, required, tag = 2)]
+    pub address: String,
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Heartbeat {
     #[prost(message, required, tag = 1)]
@@ -123,6 +163,10 @@ pub struct Heartbeat {
     pub labels: Option<NodeLabels>,
     #[prost(message, repeated, tag = 5)]
     pub log_reports: Vec<LogReport>,
+    #[prost(message, repeated, tag = 6)]
+    pub collectors: Vec<Collector>,
+    #[prost(message, optional, tag = 7)]
+    pub attributes: Option<NodeAttributes>,
     /// The reply has no renewed tokens while this equals the ResourceManager's number.
     #[prost(int64, required, tag = 8)]
     pub token_sequence: i64,

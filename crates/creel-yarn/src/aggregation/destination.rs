@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use creel_fs::{FileSystems, split_url};
+use creel_fs::{FileSystems, needs_java, split_url};
 use creel_model::ApplicationId;
 use creel_model::settings::keys::aggregation::{self as keys, LogLayout};
 use creel_model::settings::{SettingError, Settings};
@@ -56,7 +56,7 @@ impl Destination {
             format,
             // Hadoop's node keeps all cycles of the indexed format.
             max_files: (format == Format::TFile).then_some(max_files.unwrap_or(DEFAULT_MAX_FILES)),
-            file_systems: FileSystems::from_settings(settings)?,
+            file_systems: FileSystems::of_daemon(settings)?,
             plain,
             per_format,
             group: settings.get(&keys::REMOTE_GROUP)?,
@@ -91,20 +91,22 @@ impl Destination {
             naming,
             max_files: self.max_files,
         };
-        let (group, fill) = (self.group.as_deref(), Box::new(fill));
-        let write = || {
-            if self.file_systems.needs_tokens(scheme) {
-                return uploader::write(&file, tokens, group, fill);
-            }
+        let (group, mut fill) = (self.group.as_deref(), Some(fill));
+        // An attempt that needs the Java client fails before it asks for the contents.
+        let mut fill = |out: &mut dyn Write| fill.take().ok_or(io::ErrorKind::Other)?(out);
+        let mut write_here = || {
             let remote = file.connect_as_user()?;
             match file.look(remote.as_ref())? {
                 Finding::AlreadyUploaded => return Ok(()),
-                Finding::NoRoot => file.create_root(group)?,
+                Finding::NoRoot => uploader::create_root(&file, group)?,
                 Finding::Room => {}
             }
-            file.write(remote.as_ref(), fill)
+            file.write(remote.as_ref(), Box::new(&mut fill))
         };
-        write().map_err(|error| io::Error::other(format!("cannot write {}: {error}", file.path())))
+        let here = (!self.file_systems.needs_tokens(scheme)).then(&mut write_here);
+        here.filter(|outcome| !outcome.as_ref().is_err_and(needs_java))
+            .unwrap_or_else(|| uploader::write(&file, tokens, group, Box::new(fill)))
+            .map_err(|error| io::Error::other(format!("cannot write {}: {error}", file.path())))
     }
 }
 
@@ -142,11 +144,5 @@ mod tests {
         write(root.path(), |file| file.write_all(b"later")).unwrap();
         assert_eq!(fs::read(folder.join("host_1")).unwrap(), b"whole");
         assert_eq!(fs::read_dir(folder).unwrap().count(), 2);
-    }
-
-    #[test]
-    fn another_file_system_is_named() {
-        let error = write(Path::new("s3a://logs/"), |_| Ok(()));
-        assert!(error.unwrap_err().to_string().contains("`s3a` is not supported"));
     }
 }

@@ -34,7 +34,7 @@ use self::format::{Excerpts, Format, Heading};
 use self::remote_file::Naming;
 use self::selection::{Moment, Selection, SelectionError};
 use self::tfile::Compression;
-pub use self::uploader::run as run_uploader;
+pub use self::uploader::{reach, run as run_uploader};
 use crate::node::outbox::Outbox;
 
 /// How long a try waits for the node's first registration, which brings the cluster's version.

@@ -11,7 +11,7 @@ const ROOT_MODE: u32 = 0o1777;
 const FOLDER_MODE: u32 = 0o770;
 const FILE_MODE: u32 = 0o640;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RemoteFile {
     pub file_systems: FileSystems,
     pub scheme: String,
@@ -114,7 +114,7 @@ impl RemoteFile {
     }
 }
 
-fn exists(remote: &dyn FileSystem, path: &str) -> io::Result<bool> {
+pub fn exists(remote: &dyn FileSystem, path: &str) -> io::Result<bool> {
     match remote.status(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         status => status.map(|_| true),

@@ -1,4 +1,5 @@
-//! The process that writes one [`RemoteFile`] with its job's tokens, and the daemon's end of it.
+//! The process that writes one [`RemoteFile`] with its job's tokens or the site's Hadoop client, and
+//! the daemon's end of it.
 //!
 //! The daemon sends the file's description, and hears what the uploader finds there. It then sends
 //! the contents in pieces, each after its length, and hears the outcome. Only a length of zero
@@ -9,14 +10,24 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use creel_fs::Fill;
+use creel_fs::{FileSystems, Fill, Identity, needs_java, split_url};
 use creel_helper::{frames, job_tokens};
+use creel_linux::user::{User, own_name};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use super::remote_file::{Finding, RemoteFile};
+use super::remote_file::{Finding, RemoteFile, exists};
 
 /// Lengths are 16 bits.
 const MAX_PIECE_BYTES: usize = u16::MAX as usize;
+
+/// The daemon's first message. All but an upload act as the node, and have only an outcome.
+#[derive(Serialize, Deserialize)]
+enum Errand {
+    Upload(RemoteFile),
+    CreateRoot(RemoteFile, Option<String>),
+    Reach(FileSystems, String),
+}
 
 /// Returns once the uploader has ended.
 pub fn write(
@@ -26,8 +37,31 @@ pub fn write(
     fill: Fill<'_>,
 ) -> io::Result<()> {
     let (socket, theirs) = UnixStream::pair()?;
-    let mut uploader = job_tokens::start_uploader(&file.user, tokens, theirs.into())?;
+    let mut uploader = job_tokens::start_uploader(&file.user, tokens, theirs.into(), None)?;
     let outcome = converse(socket, file, root_group, fill);
+    uploader.wait().and(outcome)
+}
+
+pub fn create_root(file: &RemoteFile, group: Option<&str>) -> io::Result<()> {
+    match file.create_root(group) {
+        Err(error) if needs_java(&error) => {
+            as_node(&Errand::CreateRoot(file.clone(), group.map(str::to_owned)), None)
+        }
+        outcome => outcome,
+    }
+}
+
+/// Asks the file system about `url` as the node would, which need not exist. A caller that is root
+/// gives the daemon's `account`.
+pub fn reach(file_systems: &FileSystems, url: &str, account: Option<&User>) -> io::Result<()> {
+    as_node(&Errand::Reach(file_systems.clone(), url.to_owned()), account)
+}
+
+fn as_node(errand: &Errand, account: Option<&User>) -> io::Result<()> {
+    let (socket, theirs) = UnixStream::pair()?;
+    let name = account.map_or_else(own_name, |account| account.name.clone());
+    let mut uploader = job_tokens::start_uploader(&name, &[], theirs.into(), account)?;
+    let outcome = frames::write(&socket, errand).and_then(|()| hear(&socket));
     uploader.wait().and(outcome)
 }
 
@@ -37,10 +71,10 @@ fn converse(
     root_group: Option<&str>,
     fill: Fill<'_>,
 ) -> io::Result<()> {
-    frames::write(&socket, file)?;
+    frames::write(&socket, &Errand::Upload(file.clone()))?;
     match hear(&socket)? {
         Finding::AlreadyUploaded => return Ok(()),
-        Finding::NoRoot => file.create_root(root_group)?,
+        Finding::NoRoot => create_root(file, root_group)?,
         Finding::Room => {}
     }
     match fill(&mut Pieces(&socket)).and_then(|()| (&socket).write_all(&0u16.to_be_bytes())) {
@@ -80,20 +114,34 @@ impl<W: Write> Write for Pieces<W> {
 /// The uploader's `main`. Standard output is a socket to the daemon.
 pub fn run() -> io::Result<()> {
     let daemon = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let file: RemoteFile = frames::read(&daemon)?;
-    let upload = || {
-        let remote = file.connect_as_user()?;
-        frames::write(&daemon, &Ok::<_, String>(file.look(remote.as_ref())?))?;
-        // The first piece says that the root is there.
-        let mut pieces = BufReader::new(&daemon);
-        if pieces.fill_buf()?.is_empty() {
-            return Err(ErrorKind::UnexpectedEof.into());
+    let errand = frames::read(&daemon)?;
+    let (Errand::Upload(RemoteFile { file_systems, .. })
+    | Errand::CreateRoot(RemoteFile { file_systems, .. }, _)
+    | Errand::Reach(file_systems, _)) = &errand;
+    file_systems.host_java_client();
+    let outcome = match &errand {
+        Errand::Upload(file) => upload(file, &daemon),
+        Errand::CreateRoot(file, group) => file.create_root(group.as_deref()),
+        Errand::Reach(_, url) => {
+            let (scheme, authority, path) = split_url(url);
+            let remote = file_systems.connect(scheme, authority, Identity::Node);
+            remote.and_then(|remote| exists(remote.as_ref(), path)).map(drop)
         }
-        file.write(remote.as_ref(), Box::new(|out| join_pieces(pieces, out)))
     };
     // A daemon that has hung up has a reason of its own.
-    let _ = frames::write(&daemon, &upload().map_err(|error| error.to_string()));
+    let _ = frames::write(&daemon, &outcome.map_err(|error| error.to_string()));
     Ok(())
+}
+
+fn upload(file: &RemoteFile, daemon: &File) -> io::Result<()> {
+    let remote = file.connect_as_user()?;
+    frames::write(daemon, &Ok::<_, String>(file.look(remote.as_ref())?))?;
+    // The first piece says that the root is there.
+    let mut pieces = BufReader::new(daemon);
+    if pieces.fill_buf()?.is_empty() {
+        return Err(ErrorKind::UnexpectedEof.into());
+    }
+    file.write(remote.as_ref(), Box::new(|out| join_pieces(pieces, out)))
 }
 
 fn join_pieces(mut pieces: impl Read, out: &mut dyn Write) -> io::Result<()> {

@@ -9,8 +9,8 @@ use creel_model::settings::keys::{node as keys, scheduler};
 use creel_model::settings::{Address, FromSetting, Megabytes, Setting};
 use creel_model::{ByteSize, Resources, SettingError, Settings};
 use creel_wire::sasl::Qop;
-use creel_wire::yarn::resource_tracker::{NodeLabel, NodeLabels};
 
+use super::descriptors::Providers;
 use super::sizing::OwnSize;
 use crate::rpc::{KerberosLogin, Login};
 use crate::security::{ServicePolicy, protection};
@@ -37,7 +37,8 @@ pub struct NodeConfig {
     pub(crate) hadoop_version: String,
     pub(super) configured: Resources,
     pub(super) minimum: Resources,
-    pub(super) labels: Option<NodeLabels>,
+    pub(super) providers: Providers,
+    pub(super) collects_timelines: bool,
     /// Who the node is to the ResourceManager.
     pub(super) login: Login,
     /// What the container port offers.
@@ -65,7 +66,8 @@ impl NodeConfig {
             hadoop_version: settings.get(&keys::HADOOP_VERSION)?,
             configured,
             minimum: minimum(settings, configured)?,
-            labels: labels(settings)?,
+            providers: Providers::from_settings(settings)?,
+            collects_timelines: crate::timeline::is_asked_for(settings),
             login: login(settings, kerberos::node_keytab(settings)?.map(gssapi::Login::Keytab))?,
             protection: protection(settings)?,
             policy: ServicePolicy::from_settings(settings)?.map(Arc::new),
@@ -194,17 +196,6 @@ fn minimum(settings: &Settings, configured: Resources) -> Result<Resources, Sett
         Err(settings.invalid(&keys::VCORES, problem))
     } else {
         Ok(minimum)
-    }
-}
-
-fn labels(settings: &Settings) -> Result<Option<NodeLabels>, SettingError> {
-    match settings.get(&keys::LABELS_PROVIDER)? {
-        None => Ok(None),
-        Some(provider) if provider.eq_ignore_ascii_case("config") => {
-            let labels = settings.get(&keys::PARTITION)?.map(|name| NodeLabel { name });
-            Ok(Some(NodeLabels { labels: labels.into_iter().collect() }))
-        }
-        Some(_) => Err(settings.invalid(&keys::LABELS_PROVIDER, "only `config` is supported")),
     }
 }
 

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::dependents::ContainerSizes;
+use super::descriptors::Known;
 use super::keys::{KeyJournal, Keychain};
 use super::outbox::Outbox;
 use super::sizing::{OwnSize, Sizing};
@@ -31,6 +32,7 @@ pub(crate) struct NodeContext {
     pub(crate) containers: Containers,
     pub(crate) started_ms: i64,
     pub(super) events: Events,
+    pub(super) descriptors: Known,
     pub(super) state_dir: PathBuf,
     pub(super) keys: Arc<StoredKeys>,
     /// Written for the length of a registration, and read by starts. A container that started in

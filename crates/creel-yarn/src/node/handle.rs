@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::context::{Link, NodeContext, StoredKeys, now_ms};
 use super::keys::{KeyJournal, Keychain};
 use super::sizing::{OwnSize, Sizing};
-use super::{NodeConfig, decommission, dependents, heartbeat};
+use super::{NodeConfig, decommission, dependents, descriptors, heartbeat};
 use crate::aggregation::UploadLink;
 use crate::rpc::{Limits, Server};
 
@@ -93,8 +93,8 @@ pub struct NodeManager {
 }
 
 /// The container protocol's server, and the tasks that store the node's state, find its
-/// dependents and notice a decommission.
-type Tasks = (Server, [AbortOnDropHandle<()>; 3]);
+/// dependents, notice a decommission and run the operator's scripts.
+type Tasks = (Server, [AbortOnDropHandle<()>; 4]);
 
 impl NodeManager {
     /// Serves on the current Tokio runtime, and registers in the background.
@@ -111,6 +111,7 @@ impl NodeManager {
             containers: parts.containers,
             started_ms: now_ms(),
             events: parts.events,
+            descriptors: descriptors::Known::new(&config.providers),
             state_dir: parts.state_dir,
             keys: Arc::new(StoredKeys { keychain, journal: Mutex::new(journal) }),
             registration: Default::default(),
@@ -132,7 +133,8 @@ impl NodeManager {
         let storer = tokio::spawn(shared.clone().keep_stored());
         let finder = tokio::spawn(dependents::watch(shared.clone()));
         let noticer = tokio::spawn(decommission::watch(shared.clone()));
-        let tasks = (server, [storer, finder, noticer].map(AbortOnDropHandle::new));
+        let describer = tokio::spawn(descriptors::run_scripts(shared.clone()));
+        let tasks = (server, [storer, finder, noticer, describer].map(AbortOnDropHandle::new));
         heartbeat::spawn(shared.clone())?;
         Ok(Self { shared, tasks: Arc::new(Mutex::new(Some(tasks))) })
     }
@@ -155,6 +157,10 @@ impl NodeManager {
             needed_by: sizing.dependents().to_vec(),
             drain_note: sizing.obstacle().filter(|_| sizing.is_draining()),
         }
+    }
+
+    pub fn collects_timelines(&self) -> bool {
+        self.shared.config.collects_timelines
     }
 
     pub async fn registered(&self) {

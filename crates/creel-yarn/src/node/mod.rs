@@ -8,6 +8,7 @@ pub(crate) mod context;
 mod cut_off;
 mod decommission;
 mod dependents;
+mod descriptors;
 mod handle;
 mod heartbeat;
 pub(crate) mod keys;

@@ -1,11 +1,14 @@
 //! Turns YARN's request to start a container into the containers' own.
 
+use std::time::Duration;
+
 use creel_containers::{
-    Authorization, ContainerRequest, LocalResource, ResourceKind, ResourceUrl, Visibility,
+    Authorization, ContainerRequest, LocalResource, ResourceKind, ResourceUrl, RetryPolicy,
+    Visibility,
 };
 use creel_wire::hadoop::{Credentials, JavaException};
 use creel_wire::yarn::tokens::{ContainerTokenIdentifier, ContainerType, ExecutionType};
-use creel_wire::yarn::{self, LaunchContext, LinkedResource, ResourceType};
+use creel_wire::yarn::{self, LaunchContext, LinkedResource, ResourceType, RetryContext, RetryOn};
 
 /// The user and the size come from the signed grant, never from the caller.
 pub(super) fn container_request(
@@ -35,7 +38,22 @@ pub(super) fn container_request(
             .into_iter()
             .map(|entry| (entry.key, entry.value))
             .collect(),
+        retry: context.retry.and_then(retry_policy),
         authorization: Authorization::new(grant, context.acls).into(),
+    })
+}
+
+fn retry_policy(retry: RetryContext) -> Option<RetryPolicy> {
+    let millis = |ms: i64| u64::try_from(ms).ok().filter(|ms| *ms > 0).map(Duration::from_millis);
+    Some(RetryPolicy {
+        max_retries: (retry.max_retries != -1).then(|| retry.max_retries.try_into().unwrap_or(0)),
+        interval: millis(retry.interval_ms.into()).unwrap_or_default(),
+        window: millis(retry.window_ms),
+        exit_codes: match retry.policy() {
+            RetryOn::Never => return None,
+            RetryOn::AllErrors => None,
+            RetryOn::ListedExitCodes => Some(retry.exit_codes),
+        },
     })
 }
 
@@ -68,6 +86,11 @@ fn local_resource(linked: LinkedResource) -> Result<(String, LocalResource), Jav
         Some(host) if url.port > 0 => format!("{host}:{}", url.port),
         host => host.unwrap_or_default(),
     };
-    let url = ResourceUrl { scheme: url.scheme.unwrap_or_default(), authority, path: url.path };
+    let scheme = url.scheme.unwrap_or_default().to_lowercase();
+    let authority = match url.user_info.filter(|_| scheme != "hdfs") {
+        Some(user) => format!("{user}@{authority}"),
+        None => authority,
+    };
+    let url = ResourceUrl { scheme, authority, path: url.path };
     Ok((link, LocalResource { url, timestamp_ms: resource.timestamp_ms, kind, visibility }))
 }

@@ -1,40 +1,31 @@
-//! Hadoop's access lists.
+//! Decides whom an access list admits.
 
 use std::io;
 
+use creel_model::AccessList;
+
 use super::Groups;
 
-/// Users, then a space, then groups, each between commas. `*` for either list admits everyone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Acl {
-    everyone: bool,
-    users: Vec<String>,
-    groups: Vec<String>,
-}
+pub struct Acl(AccessList);
 
 impl Acl {
-    /// `text` must be untrimmed, since a list that starts with a space names only groups.
+    /// `text` must be untrimmed.
     pub fn parse(text: &str) -> Self {
-        let (users, groups) = text.split_once(' ').unwrap_or((text, ""));
-        let names = |list: &str| {
-            let names = list.split([',', '\n']).map(str::trim);
-            names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
-        };
-        let everyone = users.trim() == "*" || groups.trim() == "*";
-        Self { everyone, users: names(users), groups: names(groups) }
+        Self(AccessList::parse(text))
     }
 
     pub fn is_everyone(&self) -> bool {
-        self.everyone
+        self.0.everyone
     }
 
     /// Fails if the answer depends on a group, and the system cannot say who is in it.
     pub async fn includes(&self, user: &str, groups: &Groups) -> io::Result<bool> {
-        if self.everyone || self.users.iter().any(|name| name == user) {
+        if self.0.names(user) {
             return Ok(true);
         }
         let mut answer = Ok(false);
-        for group in &self.groups {
+        for group in &self.0.groups {
             match groups.has(user, group).await {
                 Ok(true) => return Ok(true),
                 Ok(false) => {}

@@ -207,7 +207,7 @@ fn a_deleted_cache_is_rebuilt_and_a_bad_resource_fails_only_its_container() {
             (named("loop", Private), "symbolic links"),
             (named("closed/file", Public), "cannot be PUBLIC"),
             (named("link", Public), "cannot be PUBLIC"),
-            (elsewhere, "`s3a` is not supported"),
+            (elsewhere, "it needs the site's Hadoop client, which does not start"),
         ];
         for (number, (resource, cause)) in (10..).zip(bad) {
             let status = node.run(with(bash(number, "true"), [("bad", resource.clone())]));

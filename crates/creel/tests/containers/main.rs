@@ -11,6 +11,7 @@ mod migration;
 mod node;
 mod records;
 mod recovery;
+mod retries;
 mod rolling;
 mod users;
 

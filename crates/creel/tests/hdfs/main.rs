@@ -1,9 +1,10 @@
-//! A creel node in a Hadoop cluster whose jobs are staged on HDFS, and whose logs go there.
+//! A creel node in a Hadoop cluster whose jobs are staged on HDFS or S3, and whose logs go there.
 
 #![allow(clippy::disallowed_types, reason = "tests play peers on bare sockets")]
 
 mod client;
 mod rolling;
+mod s3;
 mod shell;
 mod spark;
 
@@ -29,14 +30,18 @@ fn run_as_user(mut command: Command) -> Finished {
     command.env("HADOOP_USER_NAME", USER).run()
 }
 
-/// Waits until every node has uploaded the logs of the cluster's only application, and returns
-/// what `yarn logs` prints.
-fn aggregated_logs(cluster: &Cluster) -> String {
-    let application = wait_for("the logs are uploaded", || {
+/// Waits until every node has uploaded the logs of the cluster's only application.
+fn uploaded_application(cluster: &Cluster) -> String {
+    wait_for("the logs are uploaded", || {
         let report = cluster.rest("apps")["apps"]["app"][0].take();
         let status = report["logAggregationStatus"].as_str().unwrap();
         assert!(!status.contains("FAIL"), "{report}");
         (status == "SUCCEEDED").then(|| report["id"].as_str().unwrap().to_owned())
-    });
+    })
+}
+
+/// What `yarn logs` prints of that application.
+fn aggregated_logs(cluster: &Cluster) -> String {
+    let application = uploaded_application(cluster);
     run_as_user(cluster.yarn(&["logs", "-applicationId", &application])).success().stdout
 }

@@ -29,7 +29,7 @@ fn missing_security_is_refused_only_for_a_role_that_is_on() {
     for (key, value, concerned, other) in [
         ("hadoop.security.sasl.mechanism", "SCRAM-SHA-256", "containers", "shuffle"),
         ("hadoop.security.saslproperties.resolver.class", "Mine", "containers", "shuffle"),
-        ("yarn.nodemanager.runtime.linux.type", "docker", "containers", "shuffle"),
+        ("yarn.nodemanager.runtime.linux.type", "runc", "containers", "shuffle"),
         ("celeborn.worker.http.ssl.enabled", "true", "shuffle", "containers"),
     ] {
         let definition = format!("-D{key}={value}");
@@ -98,10 +98,14 @@ fn a_misspelt_value_is_not_taken_for_the_weaker_choice() {
 #[test]
 fn features_that_creel_lacks_are_named() {
     for (key, value, feature) in [
-        ("yarn.nodemanager.runtime.linux.allowed-runtimes", "default,docker", "Docker"),
+        (
+            "yarn.nodemanager.runtime.linux.allowed-runtimes",
+            "default,runc",
+            "runtime other than Docker",
+        ),
         ("yarn.nodemanager.opportunistic-containers-max-queue-length", "10", "opportunistic"),
         ("yarn.nodemanager.aux-services", "spark_shuffle,own_shuffle", "own_shuffle is not"),
-        ("fs.defaultFS", "s3a://bucket", "file system"),
+        ("yarn.nodemanager.aux-services", "timeline_collector", "stores none"),
         ("yarn.log-aggregation.file-formats", "OwnFormat,TFile", "log format"),
     ] {
         let setting = check_keys(&[&format!("-D{key}={value}")]).setting(key);

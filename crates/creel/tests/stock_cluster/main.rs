@@ -5,8 +5,10 @@
 mod disruptions;
 mod inputs;
 mod master;
+mod older;
 mod protocol;
 mod replacement;
+mod site_features;
 mod turnstile;
 
 use creel_testkit::creel::Launch;

@@ -295,6 +295,28 @@ impl Cluster {
         client
     }
 
+    /// One of MapReduce's examples, ready for its options and arguments.
+    pub fn example(&self, name: &str) -> Command {
+        let mut client = self.jvm(&self.conf());
+        client.args(["org.apache.hadoop.examples.ExampleDriver", name]);
+        let folder = self.scratch.display();
+        let class_path = format!("{folder}/conf,{}", self.hadoop.classpath().display());
+        let options =
+            "-Xmx256m -XX:+IgnoreUnrecognizedVMOptions --add-opens=java.base/java.lang=ALL-UNNAMED";
+        for (key, value) in [
+            ("mapreduce.framework.name", "yarn"),
+            ("mapreduce.application.classpath", &class_path),
+            ("mapreduce.map.maxattempts", "1"),
+            ("mapreduce.reduce.maxattempts", "1"),
+            ("mapred.child.java.opts", options),
+            ("yarn.app.mapreduce.am.command-opts", options),
+            ("yarn.app.mapreduce.am.staging-dir", &format!("{folder}/staging")),
+        ] {
+            client.arg(format!("-D{key}={value}"));
+        }
+        client
+    }
+
     /// A Java driver from `interop/` as a client of this cluster, ready for its arguments.
     pub fn driver(&self, sources: &[&str]) -> Command {
         let mut classpath = conf::classpath(&self.hadoop, &self.conf());

@@ -69,7 +69,8 @@ pub(super) fn classpath(hadoop: &Installed, conf: &Path) -> Vec<PathBuf> {
 
 /// A small JVM that reads `conf`, ready for a main class.
 pub(super) fn jvm(hadoop: &Installed, conf: &Path) -> Command {
-    let mut jvm = java::command(&classpath(hadoop, conf));
+    let home = hadoop.java_home.clone().unwrap_or_else(java::home);
+    let mut jvm = java::command_of(&home, &classpath(hadoop, conf));
     keep_beside(conf, &mut jvm);
     jvm
 }

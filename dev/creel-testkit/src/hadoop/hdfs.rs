@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{Properties, conf, loopback};
@@ -30,6 +30,16 @@ impl Hdfs {
 
     pub fn start_with_data_nodes(hadoop: &Installed, data_nodes: usize) -> Self {
         Self::start_with(hadoop, Self::one_name_node(), data_nodes, None)
+    }
+
+    /// With keys for encryption zones in `keystore`, which clients read for themselves.
+    pub fn start_with_keys(hadoop: &Installed, keystore: &Path) -> Self {
+        let mut settings = Self::one_name_node();
+        settings.set(
+            "hadoop.security.key.provider.path",
+            format!("jceks://file{}", keystore.display()),
+        );
+        Self::start_with(hadoop, settings, 1, None)
     }
 
     /// With a [name service](Self::name_service).

@@ -31,6 +31,35 @@ pub const HADOOP: Peer = hadoop("3.4.2");
 pub const RESOURCE_MANAGER_3_3: Peer = resource_manager("3.3.6");
 pub const RESOURCE_MANAGER_3_5: Peer = resource_manager("3.5.0");
 
+pub const RESOURCE_MANAGER_3_2: Peer = resource_manager("3.2.4");
+/// The ResourceManager, the commands and MapReduce of Hadoop 2's last release.
+pub const HADOOP_2: Peer = Peer {
+    name: "hadoop",
+    version: "2.10.2",
+    source: Source::JarsWithDependencies(&[
+        "org.apache.hadoop:hadoop-common",
+        "org.apache.hadoop:hadoop-hdfs-client",
+        "org.apache.hadoop:hadoop-mapreduce-client-app",
+        "org.apache.hadoop:hadoop-mapreduce-client-jobclient",
+        "org.apache.hadoop:hadoop-mapreduce-client-shuffle",
+        "org.apache.hadoop:hadoop-mapreduce-examples",
+        "org.apache.hadoop:hadoop-yarn-client",
+        "org.apache.hadoop:hadoop-yarn-server-resourcemanager",
+        "org.apache.hadoop:hadoop-yarn-server-timelineservice",
+    ]),
+};
+/// For the Hadoop client that [`SPARK`] bundles.
+pub const HADOOP_AWS: Peer = Peer {
+    name: "hadoop-aws",
+    version: "3.3.4",
+    source: Source::JarsWithDependencies(&["org.apache.hadoop:hadoop-aws"]),
+};
+pub const MINIO: Peer = Peer {
+    name: "minio-server",
+    version: "2025.01.20.14.49.07",
+    source: Source::CondaForge("bin"),
+};
+
 pub const HADOOP_STREAMING: Peer = Peer {
     name: "hadoop-streaming",
     version: HADOOP.version,
@@ -181,7 +210,7 @@ impl Peer {
         if jars.exists() {
             tools::java_home()?;
         }
-        Ok(Installed { version: self.version, home, jars })
+        Ok(Installed { version: self.version, home, jars, java_home: None })
     }
 }
 
@@ -192,9 +221,15 @@ pub struct Installed {
     /// The Python package's folder, which for Spark is `SPARK_HOME`; or the folder of jars.
     pub home: PathBuf,
     pub jars: PathBuf,
+    /// Where its daemons and commands need another Java than the tests' own.
+    pub java_home: Option<PathBuf>,
 }
 
 impl Installed {
+    pub fn on_java(self, java: &Self) -> Self {
+        Self { java_home: Some(java.home.clone()), ..self }
+    }
+
     /// A class path entry for all of its jars.
     pub fn classpath(&self) -> PathBuf {
         self.jars.join("*")

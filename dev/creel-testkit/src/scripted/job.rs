@@ -73,7 +73,13 @@ pub fn local_file(path: &Path, kind: ResourceType, visibility: Visibility) -> Lo
     let modified = path.metadata().and_then(|file| file.modified()).expect("the file exists");
     let path = path.display().to_string();
     LocalResource {
-        url: Some(Url { scheme: Some("file".to_owned()), host: None, port: -1, path }),
+        url: Some(Url {
+            scheme: Some("file".to_owned()),
+            host: None,
+            port: -1,
+            path,
+            user_info: None,
+        }),
         timestamp_ms: modified.duration_since(UNIX_EPOCH).unwrap().as_millis().try_into().unwrap(),
         kind: Some(kind.into()),
         visibility: Some(visibility.into()),

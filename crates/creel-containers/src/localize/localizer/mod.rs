@@ -52,6 +52,7 @@ pub fn run() -> io::Result<()> {
     let daemon = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     frames::write(&daemon, &Reply::Done)?;
     let Ok(config) = frames::read::<LocalizerConfig>(&daemon) else { return Ok(()) };
+    config.file_systems.host_java_client();
     let (queue, downloads) = mpsc::channel();
     let worker = Arc::new(Worker {
         config,

@@ -7,6 +7,18 @@ use crate::settings::{FromSetting, InvalidValue, settings};
 settings! {
     /// The file system of paths that name none.
     DEFAULT_FS: String = "fs.defaultFS", default "file:///", formerly "fs.default.name";
+    /// The URL behind a mount point of `viewfs://`, as in `<table>.link./user`, or behind
+    /// `<table>.linkFallback` or `<table>.linkMergeSlash`.
+    MOUNT_POINT: Option<String> = "fs.viewfs.mounttable.*";
+    /// The mount table of a `viewfs://` URL that names none.
+    DEFAULT_MOUNT_TABLE: String = "fs.viewfs.mounttable.default.name.key", default "default";
+    /// With a class other than `DistributedFileSystem`, `hdfs://` goes through the site's Hadoop client.
+    HDFS_CLASS: Option<String> = "fs.hdfs.impl";
+    /// The jars of the site's Hadoop client, for the file systems that creel lacks. Unset, it is what
+    /// `hadoop classpath` prints.
+    CLIENT_CLASS_PATH: Option<String> = "creel.hadoop-client.classpath";
+    /// The options of that client's JVM.
+    CLIENT_OPTIONS: String = "yarn.nodemanager.container-localizer.java.opts", default "-Xmx256m";
     /// The ids of a name service's NameNodes.
     NAME_NODES: Vec<String> = "dfs.ha.namenodes.*", default "";
     /// A NameNode's address, by name service and id.

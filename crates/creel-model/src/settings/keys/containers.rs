@@ -12,7 +12,8 @@ settings! {
         default "${hadoop.tmp.dir}/nm-local-dir";
     /// The folders for containers' logs.
     LOG_DIRS: Vec<PathBuf> = "yarn.nodemanager.log-dirs", default "${yarn.log.dir}/userlogs";
-    /// The auxiliary services to run: `mapreduce_shuffle`, `spark_shuffle`, `tez_shuffle`.
+    /// The auxiliary services to run: `mapreduce_shuffle`, `spark_shuffle`, `tez_shuffle`,
+    /// `timeline_collector`.
     AUX_SERVICES: Vec<String> = "yarn.nodemanager.aux-services";
     /// How long a finished container's or application's folder is kept, for debugging.
     DELETION_DELAY: Seconds = "yarn.nodemanager.delete.debug-delay-sec", default "0";
@@ -35,6 +36,9 @@ settings! {
     ADD_OPENS: Option<bool> = "creel.containers.add-opens";
     /// The time between SIGTERM and SIGKILL when a container is stopped.
     KILL_GRACE: Duration = "yarn.nodemanager.sleep-delay-before-sigkill.ms", default "250";
+    /// The least pause before a container's retry policy runs its command again.
+    LEAST_RETRY_INTERVAL: Duration = "yarn.nodemanager.container-retry-minimum-interval-ms",
+        default "1000";
     /// Whether the launch script is copied among the container's logs.
     KEEP_SCRIPT: bool = "yarn.nodemanager.log-container-debug-info.enabled", default "true";
     /// How much of the end of a failed container's error logs goes into its diagnostics.

@@ -13,6 +13,20 @@ settings! {
     /// The cgroup that creel's own go beneath, by default the one it was started in. An absolute
     /// path starts at each hierarchy's root, a relative one at that default.
     CGROUPS_PARENT: Option<PathBuf> = "creel.cgroups.parent";
+    /// The same as a path from each hierarchy's root, where the key above is unset and Hadoop's node
+    /// would use cgroups: under `LinuxContainerExecutor`, with one of the next three keys.
+    SITE_HIERARCHY: Option<PathBuf> = "yarn.nodemanager.linux-container-executor.cgroups.hierarchy";
+    /// `CgroupsLCEResourcesHandler` makes that path count.
+    RESOURCES_HANDLER: Option<String> = "yarn.nodemanager.linux-container-executor.resources-handler.class";
+    /// True makes that path count. creel limits CPU either way.
+    CPU_CGROUP: bool = "yarn.nodemanager.resource.cpu.enabled", default "false";
+    /// True makes that path count. creel limits memory either way.
+    MEMORY_CGROUP: bool = "yarn.nodemanager.resource.memory.enabled", default "false";
+    /// Root's consent to that path, as `yarn-hierarchy` in the `[cgroups]` section of
+    /// `container-executor.cfg`.
+    ROOTS_HIERARCHY: Option<PathBuf> = "cgroups.yarn-hierarchy", formerly "yarn-hierarchy";
+    /// It must be false: creel uses the cgroups that are mounted, wherever they are.
+    MOUNT_CGROUPS: bool = "yarn.nodemanager.linux-container-executor.cgroups.mount", default "false";
     /// The part of the machine's logical CPUs that all containers together may use.
     CPU_PERCENT: u32 = "yarn.nodemanager.resource.percentage-physical-cpu-limit", default "100";
     /// Caps each container at its vcores' share of the node's CPUs, even when the rest are idle.

@@ -4,6 +4,7 @@ pub mod aggregation;
 pub mod budget;
 pub mod containers;
 pub mod daemon;
+pub mod docker;
 pub mod enforcement;
 pub mod master;
 pub mod node;
@@ -22,6 +23,7 @@ pub const AREAS: &[(&str, &[Declaration])] = &[
     ("The node and its ResourceManager", node::ALL),
     ("Kerberos and access lists", security::ALL),
     ("Containers", containers::ALL),
+    ("Docker", docker::ALL),
     ("Memory and CPU", enforcement::ALL),
     ("The machine's budget", budget::ALL),
     ("HDFS and log aggregation", aggregation::ALL),

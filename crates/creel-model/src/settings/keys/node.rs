@@ -1,5 +1,6 @@
 //! Keys of the node and its ResourceManager.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::settings::{Address, Host, settings};
@@ -54,8 +55,28 @@ settings! {
     /// How many vcores detection counts for each logical CPU.
     VCORES_PER_CPU: f64 = "yarn.nodemanager.resource.pcores-vcores-multiplier", default "1.0";
 
-    /// `config` makes the node report the partition below as its label.
+    /// Where the node's label comes from: `config` for the partition below, or `script`.
     LABELS_PROVIDER: Option<String> = "yarn.nodemanager.node-labels.provider";
+    /// A program that prints the label after `NODE_PARTITION:`.
+    LABELS_SCRIPT: Option<PathBuf> = "yarn.nodemanager.node-labels.provider.script.path";
+    /// Its arguments, between commas.
+    LABELS_ARGUMENTS: Vec<String> = "yarn.nodemanager.node-labels.provider.script.opts";
+    /// The milliseconds between its runs. With -1 it runs only at the start.
+    LABELS_INTERVAL: i64 = "yarn.nodemanager.node-labels.provider.fetch-interval-ms", default "600000";
+    /// How long it may take.
+    LABELS_TIMEOUT: Duration = "yarn.nodemanager.node-labels.provider.fetch-timeout-ms", default "1200000";
+    /// Where the node's attributes come from: `config` for the next key, or `script`.
+    ATTRIBUTES_PROVIDER: Option<String> = "yarn.nodemanager.node-attributes.provider";
+    /// `name,STRING,value` for each attribute, with colons between them.
+    ATTRIBUTES: Option<String> = "yarn.nodemanager.node-attributes.provider.configured-node-attributes";
+    /// A program that prints a line `NODE_ATTRIBUTE:name,STRING,value` for each.
+    ATTRIBUTES_SCRIPT: Option<PathBuf> = "yarn.nodemanager.node-attributes.provider.script.path";
+    /// Its arguments, between commas.
+    ATTRIBUTES_ARGUMENTS: Vec<String> = "yarn.nodemanager.node-attributes.provider.script.opts";
+    /// The milliseconds between its runs. With -1 it runs only at the start.
+    ATTRIBUTES_INTERVAL: i64 = "yarn.nodemanager.node-attributes.provider.fetch-interval-ms", default "600000";
+    /// How long it may take.
+    ATTRIBUTES_TIMEOUT: Duration = "yarn.nodemanager.node-attributes.provider.fetch-timeout-ms", default "1200000";
     /// The node's label. Unset, the node is in the default partition.
     PARTITION: Option<String> = "yarn.nodemanager.node-labels.provider.configured-node-partition";
 

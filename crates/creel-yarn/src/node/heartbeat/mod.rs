@@ -91,6 +91,7 @@ impl Driver {
 
     /// Returns the reason when the ResourceManager dismisses the node.
     async fn stay_registered(&mut self) -> String {
+        self.node.descriptors.await_first_runs().await;
         let mut next = Next::Register;
         let mut retry = FIRST_RETRY;
         loop {

@@ -10,13 +10,14 @@ use creel_model::events::node::NodeEvent;
 use creel_model::{ApplicationId, ContainerId, ExitStatus, Resources};
 use creel_wire::yarn::admin::{NodeSize, ResizeNodes};
 use creel_wire::yarn::resource_tracker::{
-    Heartbeat, HeartbeatReply, NodeAction, NodeStatus, Register, RegisterReply,
+    Collector, Heartbeat, HeartbeatReply, NodeAction, NodeStatus, Register, RegisterReply,
 };
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::token_sequence::TokenSequence;
 use crate::node::context::{NodeContext, now_ms};
+use crate::node::descriptors::Descriptors;
 use crate::node::reports::{self, MachineMeter};
 use crate::node::sizing::{Sizing, Step};
 
@@ -52,6 +53,10 @@ pub(super) struct Session {
     /// Released containers can be acknowledged while they still run.
     acknowledged: BTreeSet<ContainerId>,
     labels_accepted: bool,
+    /// The label and attributes that the ResourceManager has heard.
+    described: Descriptors,
+    /// The applications whose masters run here, and whose collector it has heard of.
+    collected: BTreeSet<ApplicationId>,
     token_sequence: TokenSequence,
     ask_again_at: Instant,
 }
@@ -65,6 +70,8 @@ impl Session {
             in_doubt: false,
             acknowledged: BTreeSet::new(),
             labels_accepted: false,
+            described: Descriptors::default(),
+            collected: BTreeSet::new(),
             token_sequence: TokenSequence::default(),
             ask_again_at: now + ASK_AGAIN_AFTER,
             node,
@@ -109,6 +116,9 @@ impl Session {
             sizing.handle_registration(size, reply.resource.map(Into::into))
         });
         self.labels_accepted = reply.labels_accepted;
+        self.described =
+            Descriptors { labels: request.labels.clone(), attributes: request.attributes.clone() };
+        self.collected.clear();
         if !was_registered {
             node.link.send_modify(|link| (link.has_registered, link.registered) = (true, true));
             node.events.emit(NodeEvent::Registered {
@@ -144,6 +154,7 @@ impl Session {
         if applications.is_empty() {
             applications.insert(PLACEHOLDER);
         }
+        let Descriptors { labels, attributes } = node.descriptors.now();
         Register {
             node: node.id.clone(),
             http_port: node.http_port.into(),
@@ -151,7 +162,8 @@ impl Session {
             version: node.config.hadoop_version.clone(),
             containers: containers.iter().map(reports::full_report).collect(),
             running_applications: applications.into_iter().map(Into::into).collect(),
-            labels: node.config.labels.clone(),
+            labels,
+            attributes,
             physical_resource: reports::physical_resource(),
             status: Some(NodeStatus {
                 response_id: 0,
@@ -187,11 +199,15 @@ impl Session {
         self.note_fault(&health);
         self.note_container_sizes(containers);
         let [container_token_key, node_token_key] = node.keys.keychain.lock().newest_key_ids();
+        let Descriptors { labels, attributes } = node.descriptors.now();
+        let offers_labels = labels != self.described.labels || (ask_again && !self.labels_accepted);
         Heartbeat {
             status: self.status(containers, health),
             container_token_key,
             node_token_key,
-            labels: node.config.labels.clone().filter(|_| ask_again && !self.labels_accepted),
+            labels: labels.filter(|_| offers_labels),
+            attributes: attributes.filter(|it| Some(it) != self.described.attributes.as_ref()),
+            collectors: self.new_collectors(containers),
             log_reports: node.uploads.reports.pending(),
             token_sequence: self.token_sequence.acknowledged,
         }
@@ -211,7 +227,9 @@ impl Session {
             NodeAction::Shutdown => return Next::Leave { reason: reply.diagnostics },
         }
         self.response_id = reply.response_id;
-        self.labels_accepted |= reply.labels_accepted;
+        if request.labels.is_some() {
+            self.labels_accepted = reply.labels_accepted;
+        }
         self.token_sequence.hear(reply.token_sequence);
         self.acknowledged
             .extend(reply.containers_to_forget.iter().map(|id| ContainerId::from(*id)));
@@ -219,6 +237,11 @@ impl Session {
             node.grown.delivered(&request.status.grown_containers);
             node.uploads.reports.delivered(&request.log_reports);
             self.forget_settled(containers);
+            let described = &mut self.described;
+            described.labels = request.labels.clone().or(described.labels.take());
+            described.attributes = request.attributes.clone().or(described.attributes.take());
+            self.collected
+                .extend(request.collectors.iter().map(|it| ApplicationId::from(it.application)));
         }
         let interval = u64::try_from(reply.interval_ms).ok().filter(|ms| *ms > 0);
         let after = interval.map_or(DEFAULT_INTERVAL, Duration::from_millis);
@@ -239,6 +262,20 @@ impl Session {
             order = order.with_longest_timeout();
         }
         ResizeNodes { nodes: vec![order] }
+    }
+
+    fn new_collectors(&mut self, containers: &[ContainerStatus]) -> Vec<Collector> {
+        let node = &self.node;
+        let masters = containers.iter().filter(|it| {
+            node.config.collects_timelines && it.is_application_master && it.phase < Phase::Exited
+        });
+        let applications = BTreeSet::from_iter(masters.map(|master| master.id.application()));
+        self.collected.retain(|application| applications.contains(application));
+        let collector = |application: &ApplicationId| Collector {
+            application: (*application).into(),
+            address: format!("{}:{}", node.id.host, node.http_port),
+        };
+        applications.difference(&self.collected).map(collector).collect()
     }
 
     fn note_fault(&self, health: &Health) {

@@ -4,6 +4,7 @@
 mod data_nodes;
 mod name_nodes;
 mod proxy;
+mod views_and_zones;
 
 use std::fs;
 
@@ -26,7 +27,13 @@ fn stage(hdfs: &Hdfs, copies: usize) -> LocalResource {
     let local = scratch.write("numbers", text()).display().to_string();
     let timestamp = hdfs.control(&["put", &local, &path, &copies.to_string()]);
     LocalResource {
-        url: Some(Url { scheme: Some("hdfs".to_owned()), host: None, port: -1, path }),
+        url: Some(Url {
+            scheme: Some("hdfs".to_owned()),
+            host: None,
+            port: -1,
+            path,
+            user_info: None,
+        }),
         timestamp_ms: timestamp.parse().unwrap(),
         kind: Some(ResourceType::File.into()),
         visibility: Some(Visibility::Application.into()),

@@ -70,7 +70,13 @@ fn downloads_and_uploads_use_the_jobs_newest_token_and_never_the_nodes_login() {
 
     let text: String = (0..20_000).map(|number| format!("{number:07}\n")).collect();
     let [open, closed] = ["/tmp/open", "/tmp/closed"].map(|path| LocalResource {
-        url: Some(Url { scheme: Some("hdfs".into()), host: None, port: -1, path: path.into() }),
+        url: Some(Url {
+            scheme: Some("hdfs".into()),
+            host: None,
+            port: -1,
+            path: path.into(),
+            user_info: None,
+        }),
         timestamp_ms: put(&hdfs, path, &text),
         kind: Some(ResourceType::File.into()),
         ..LocalResource::default()
@@ -144,7 +150,13 @@ fn a_data_node_that_offers_less_protection_than_is_set_is_neither_read_nor_writt
     settings.set(PROTECTION, "integrity");
     let hdfs = Hdfs::start_secure(&hadoop, &realm, settings);
     let file = LocalResource {
-        url: Some(Url { scheme: Some("hdfs".into()), host: None, port: -1, path: "/tmp/a".into() }),
+        url: Some(Url {
+            scheme: Some("hdfs".into()),
+            host: None,
+            port: -1,
+            path: "/tmp/a".into(),
+            user_info: None,
+        }),
         timestamp_ms: put(&hdfs, "/tmp/a", "rows"),
         kind: Some(ResourceType::File.into()),
         visibility: Some(Visibility::Private.into()),
