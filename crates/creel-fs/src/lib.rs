@@ -13,7 +13,7 @@ mod view;
 use std::fs::File;
 use std::io::{self, Read, Write};
 
-pub use java::needs_java;
+pub use java::{end_java_client, needs_java};
 pub use public::{require_public, require_readable};
 pub use schemes::{FileSystems, Identity, split_url};
 

@@ -66,6 +66,7 @@ impl EnforcerConfig {
         let cgroups = cgroups(settings, &name)?;
         // Limits on the daemon's own cgroup do not bind containers beneath another.
         let parent = match &cgroups {
+            Cgroups::BeneathSites(name) if !Cgroup::named(name).may_be_made() => Cgroup::at_start(),
             Cgroups::Beneath(name) | Cgroups::BeneathSites(name) => Cgroup::named(name),
             Cgroups::BeneathOwn | Cgroups::Off => Cgroup::at_start(),
         };

@@ -70,6 +70,7 @@ pub(super) struct Meter {
     pub(super) memory: Option<MemoryGauge>,
     cpu: Option<CpuGauge>,
     processes: Option<ProcessGauge>,
+    cgroup: Cgroup,
     supervisor: ProcessId,
     wants_address_space: bool,
     tick: Duration,
@@ -93,6 +94,7 @@ impl Meter {
             memory: cgroup.memory_gauge()?,
             cpu: cgroup.cpu_gauge()?,
             processes: cgroup.process_gauge()?.filter(|gauge| !is_outside(gauge)),
+            cgroup: cgroup.clone(),
             supervisor,
             wants_address_space,
             tick,
@@ -131,11 +133,27 @@ impl Meter {
         Some((used_bytes, self.cpu.as_ref()?.read().ok()?.used))
     }
 
+    /// A container in an image is in the cgroup without descending from its supervisor, and the
+    /// engine's client descends from it without being the job's.
+    fn family(&self) -> Vec<Stat> {
+        let mut family = self.supervisor.family();
+        let mut others = self.cgroup.pids().unwrap_or_default();
+        if !others.is_empty() {
+            family.retain(|Stat { id, parent_pid, .. }| {
+                let is_client =
+                    || *parent_pid == self.supervisor.pid && id.uid().is_ok_and(|it| it == 0);
+                others.remove(&id.pid) || !is_client()
+            });
+        }
+        family.extend(others.into_iter().flat_map(Stat::read));
+        family
+    }
+
     /// Adds up CPU time, address space and threads. Returns each pid, and whether it is older than a tick.
     fn read_family(&mut self, reading: &mut Reading, now: Instant) -> Vec<(i32, bool)> {
         let known = std::mem::take(&mut self.first_seen);
         let mut members = Vec::new();
-        for stat in self.supervisor.family() {
+        for stat in self.family() {
             reading.cpu.used += stat.reaped_cpu;
             if stat.id != self.supervisor {
                 let first_seen = known.get(&stat.id).copied().unwrap_or(now);

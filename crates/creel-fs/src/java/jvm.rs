@@ -6,6 +6,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
 
 use creel_model::settings::keys::{aggregation as keys, containers::ENV_WHITELIST};
 use creel_model::{SettingError, Settings};
@@ -16,7 +18,9 @@ use serde::{Deserialize, Serialize};
 use crate::hdfs::Keytab;
 
 /// The JVM lives for seconds, beside containers that need the memory and the cores.
-const OPTIONS: [&str; 6] = [
+const OPTIONS: [&str; 7] = [
+    // Sizes the heap by the limit on this process, and not by the machine.
+    "-XX:MaxRAM=1g",
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
@@ -27,8 +31,10 @@ const OPTIONS: [&str; 6] = [
 /// The system properties that Hadoop's launcher may give a NodeManager, and that its clients need.
 const PROPERTIES: [&str; 3] =
     ["java.library.path", "java.net.preferIPv4Stack", "java.security.krb5.conf"];
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_LOCAL_REFERENCES: i32 = 32;
 
+static JVM: OnceLock<io::Result<Jvm>> = OnceLock::new();
 static IS_HOST: AtomicBool = AtomicBool::new(false);
 
 /// The work needs a process that [hosts the Java client](crate::FileSystems::host_java_client).
@@ -39,6 +45,18 @@ struct NeedsJava;
 /// Whether the call failed before it changed anything, and can be repeated in such a process.
 pub fn needs_java(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<NeedsJava>())
+}
+
+/// Ends this process through its JVM, if it has one. Shutdown hooks remove the libraries that
+/// stores' clients unpack into the temporary folder.
+pub fn end_java_client() {
+    let Some(Ok(jvm)) = JVM.get() else { return };
+    let exit = |env: &mut JNIEnv| {
+        env.call_static_method("java/lang/System", "exit", "(I)V", &[0.into()]).map(drop)
+    };
+    if thread::Builder::new().spawn(move || jvm.call(exit)).is_ok() {
+        thread::sleep(SHUTDOWN_TIMEOUT);
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -117,7 +135,6 @@ pub struct Jvm {
 impl Jvm {
     /// A process has one JVM, and so one login, which the first call decides.
     pub fn get(settings: &JvmSettings, login: Option<&Keytab>) -> io::Result<&'static Self> {
-        static JVM: OnceLock<io::Result<Jvm>> = OnceLock::new();
         if !IS_HOST.load(Ordering::Relaxed) {
             return Err(io::Error::other(NeedsJava));
         }

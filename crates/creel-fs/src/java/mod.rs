@@ -9,7 +9,7 @@ use jni::JNIEnv;
 use jni::objects::{JObject, JObjectArray, JValue};
 
 use self::jvm::{Jvm, text_of};
-pub use self::jvm::{JvmSettings, needs_java};
+pub use self::jvm::{JvmSettings, end_java_client, needs_java};
 use self::stream::{BUFFER_BYTES, JavaStream};
 use crate::hdfs::Keytab;
 use crate::{Contents, FileStatus, FileSystem, Fill};

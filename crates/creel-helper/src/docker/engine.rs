@@ -1,23 +1,29 @@
 //! The supervisor's side: it runs the engine's client, and follows the container to its end.
 
+use std::fs;
 use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use creel_linux::cgroup::Placement;
 use creel_linux::process::ProcessId;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
+use super::mounts::Resolved;
+use super::staging::Staging;
 use crate::job::Job;
 use crate::supervisor::Plan;
 
 /// What Docker's own client exits with when the engine fails.
 const ENGINE_FAILED: i32 = 125;
-const READY: &str = "creel-ready";
+const ENDED: &str = "creel-script-ended";
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// Binds only until the container is moved out of the engine's cgroup.
+const PROCESS_LIMIT: &str = "--pids-limit=256";
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 /// Pulling an image prints its progress before the error.
 const LINES_OF_CAUSE: usize = 5;
@@ -34,8 +40,8 @@ pub struct DockerPlan {
     pub name: String,
     pub options: Vec<String>,
     pub image: String,
-    /// The device and inode of each mount's source, as they were checked.
-    pub mounted: Vec<(u64, u64)>,
+    pub mounts: Vec<Resolved>,
+    pub staging_dir: PathBuf,
     pub error_log: PathBuf,
 }
 
@@ -44,6 +50,9 @@ enum Happening {
     RelayEnded,
     /// With the first process in the image, which still waits.
     Confined(io::Result<ProcessId>),
+    ScriptEnded,
+    /// What the script left behind has ended, or has had its time.
+    Swept,
     /// With its exit code and its last words.
     ClientEnded(Option<i32>, String),
 }
@@ -62,7 +71,15 @@ impl DockerPlan {
 
     fn follow(&self, plan: &Plan, relayed: PipeReader) -> io::Result<i32> {
         let (sender, happenings) = mpsc::channel();
-        let (client, gate) = self.start_client(plan, &sender)?;
+        let staging = Staging::create(&self.staging_dir)?;
+        let (client, mut gate) = self.start_client(plan, &staging, &sender)?;
+        let (_is_followed, is_followed) = mpsc::channel();
+        let (docker, placement, id_file) =
+            (self.clone(), plan.placement.clone(), staging.id_file());
+        spawn(&sender, move |_| {
+            let first = docker.await_start(&id_file, &is_followed);
+            Happening::Confined(first.and_then(|first| docker.confine(first, &placement)))
+        })?;
         spawn(&sender, move |sender| {
             let signals = BufReader::new(relayed).bytes().map_while(Result::ok);
             let signals = signals.filter_map(|number| Signal::from_named_raw(number.into()));
@@ -71,14 +88,23 @@ impl DockerPlan {
             }
             Happening::RelayEnded
         })?;
-        let (mut gate, mut first) = (Some(gate), None::<ProcessId>);
+        let (mut staging, mut first) = (Some(staging), None::<ProcessId>);
         let outcome = loop {
             match happenings.recv().map_err(io::Error::other)? {
                 Happening::Confined(Ok(process)) => {
                     first = Some(process);
                     // If this fails, the client has ended and says why.
-                    let _ = gate.take().map(|mut gate| gate.write_all(b"\n"));
+                    let _ = gate.write_all(b"\n");
+                    staging.take();
                 }
+                Happening::ScriptEnded => {
+                    let grace = plan.kill_grace;
+                    spawn(&sender, move |_| {
+                        first.inspect(|first| sweep(*first, grace));
+                        Happening::Swept
+                    })?;
+                }
+                Happening::Swept => drop(gate.write_all(b"\n")),
                 Happening::Confined(Err(error)) => break Err(error),
                 Happening::Signal(Signal::TERM) if first.is_none() => break Ok(Signal::TERM),
                 Happening::Signal(signal) => {
@@ -103,24 +129,28 @@ impl DockerPlan {
         })
     }
 
-    /// Also returns the pipe on which one line lets the container go on.
+    /// Also returns the pipe on which a line lets the container go on.
     fn start_client(
         &self,
         plan: &Plan,
+        staging: &Staging,
         sender: &Sender<Happening>,
     ) -> io::Result<(ProcessId, io::PipeWriter)> {
         // The shell stays, since the first process in a namespace would ignore a signal for which it
-        // has no handler, and must reap orphans.
+        // has no handler, and must reap orphans. Its end kills all the others, so it waits for the sweep.
         let gate = format!(
-            "trap : TERM; umask 027; echo {READY}; read -r _ || exit {ENGINE_FAILED}; \
-             exec </dev/null >/dev/null 2>&1; bash \"$0\"; exit $?"
+            "trap : TERM; umask 027; read -r _ || exit {ENGINE_FAILED}; exec 2>/dev/null; \
+             bash \"$0\" </dev/null >/dev/null; code=$?; trap '' TERM; echo {ENDED}; read -r _; exit $code"
         );
         let ((input, to_gate), (output, from_gate), (errors, from_client)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
         let mut client = self
             .command(&["run", "--rm", "--interactive", "--sig-proxy=false", "--log-driver=none"])
             .arg(format!("--name={}", self.name))
+            .arg(format!("--cidfile={}", staging.id_file().display()))
+            .arg(PROCESS_LIMIT)
             .args(&self.options)
+            .args(staging.bind(&self.mounts)?)
             .args([&self.image, "bash", "-c", &gate])
             .arg(&plan.script)
             .stdin(input)
@@ -129,12 +159,12 @@ impl DockerPlan {
             .spawn()
             .map_err(|error| io::Error::other(format!("{}: {error}", self.client.display())))?;
         let process = ProcessId::of(client.id().cast_signed())?;
-        let (docker, placement, announcer) = (self.clone(), plan.placement.clone(), sender.clone());
+        let announcer = sender.clone();
         thread::Builder::new().spawn(move || {
             // An image's entry point may print first.
             let mut lines = BufReader::new((&output).take(MAX_OUTPUT_BYTES)).split(b'\n');
-            if lines.any(|line| line.is_ok_and(|line| line.ends_with(READY.as_bytes()))) {
-                let _ = announcer.send(Happening::Confined(docker.confine(&placement)));
+            if lines.any(|line| line.is_ok_and(|line| line.ends_with(ENDED.as_bytes()))) {
+                let _ = announcer.send(Happening::ScriptEnded);
             }
             io::copy(&mut &output, &mut io::sink())
         })?;
@@ -150,24 +180,36 @@ impl DockerPlan {
         Ok((process, to_gate))
     }
 
-    fn confine(&self, placement: &Placement) -> io::Result<ProcessId> {
-        let format = "--format={{.Id}} {{.State.Pid}}";
-        let reply = self.command(&["container", "inspect", format, &self.name]).output()?;
-        let text = String::from_utf8_lossy(&reply.stdout);
-        let found = text.trim().split_once(' ').and_then(|(id, pid)| Some((id, pid.parse().ok()?)));
-        let (id, pid) =
-            found.ok_or_else(|| io::Error::other(String::from_utf8_lossy(&reply.stderr)))?;
-        // An engine on another machine, or in another namespace, names a stranger.
-        let first =
-            ProcessId::of(pid).ok().filter(|it| it.cgroups().is_ok_and(|it| it.contains(id)));
-        let first = first.ok_or_else(|| io::Error::other("its process is not on this machine"))?;
-        // The job could have put a link in a source's place after the check.
-        let mut present = first.mounted_files()?;
-        for file in &self.mounted {
-            let found = present.iter().position(|it| it == file);
-            present.swap_remove(
-                found.ok_or_else(|| io::Error::other("a mount changed after it was checked"))?,
-            );
+    /// Asks the engine, since a job can replace the shell in its image. Gives up when the other end
+    /// of `is_followed` is dropped.
+    fn await_start(&self, id_file: &Path, is_followed: &Receiver<()>) -> io::Result<ProcessId> {
+        while is_followed.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let id = fs::read_to_string(id_file).unwrap_or_default();
+            if id.is_empty() {
+                continue;
+            }
+            let inspect = ["container", "inspect", "--format={{.State.Pid}}", &id];
+            let reply = self.command(&inspect).output()?;
+            let Ok(pid @ 1..) = String::from_utf8_lossy(&reply.stdout).trim().parse() else {
+                continue;
+            };
+            // An engine on another machine, or in another namespace, names a stranger.
+            return (ProcessId::of(pid).ok())
+                .filter(|it| it.cgroups().is_ok_and(|it| it.contains(&id)))
+                .ok_or_else(|| {
+                    io::Error::other("its process has ended, or is not on this machine")
+                });
+        }
+        Err(io::ErrorKind::Interrupted.into())
+    }
+
+    fn confine(&self, first: ProcessId, placement: &Placement) -> io::Result<ProcessId> {
+        let present = first.mounted_files()?;
+        if !self.mounts.iter().all(|(_, file)| present.contains(file)) {
+            let folder = self.staging_dir.display();
+            return Err(io::Error::other(format!(
+                "the engine does not see the mounts in {folder}"
+            )));
         }
         placement.take_over(first).map(|()| first)
     }
@@ -184,6 +226,15 @@ impl DockerPlan {
         let mut command = Command::new(&self.client);
         command.args(arguments).env_clear().env("PATH", PATH).stdin(Stdio::null());
         command
+    }
+}
+
+/// Asks all but the first process to end, and waits for that.
+fn sweep(first: ProcessId, grace: Duration) {
+    let started = Instant::now();
+    first.descendants().iter().for_each(|process| drop(process.signal(Signal::TERM)));
+    while !first.descendants().is_empty() && started.elapsed() < grace {
+        thread::sleep(POLL_INTERVAL);
     }
 }
 

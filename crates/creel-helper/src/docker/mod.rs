@@ -1,7 +1,7 @@
 //! Containers that run in an image.
 //!
-//! The engine starts a shell in the image, which waits. The supervisor checks its mounts, moves it
-//! into the container's cgroups, and only then lets it run the launch script. So limits and kills
+//! The engine starts a shell in the image, which waits. The supervisor moves it into the
+//! container's cgroups, and only then lets it run the launch script. So limits and kills
 //! work as for any container, with either of the engine's cgroup drivers.
 //!
 //! The container's leader is a relay, which has the job's account and passes the daemon's signals
@@ -10,6 +10,7 @@
 mod engine;
 mod mounts;
 mod rules;
+mod staging;
 
 use std::io::{self, PipeReader, Write};
 use std::path::Path;

@@ -1,9 +1,13 @@
 //! Which of the machine's files a container may mount. Every path is judged with its links resolved.
 
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use creel_model::settings::keys::docker as keys;
+use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::rules::DockerRules;
@@ -42,10 +46,10 @@ impl Mount {
     }
 
     /// The engine reads this option as a line of CSV.
-    pub(super) fn option(&self) -> String {
+    pub(super) fn option(&self, source: &Path) -> String {
         let field = |name: &str, value: &str| format!(",\"{name}={}\"", value.replace('"', "\"\""));
         let mut option = "--mount=type=bind".to_owned();
-        option += &field("source", &self.source.to_string_lossy());
+        option += &field("source", &source.to_string_lossy());
         option += &field("target", &self.target.to_string_lossy());
         option.extend(self.propagation.as_ref().map(|it| field("bind-propagation", it)));
         option + if self.is_writable { "" } else { ",readonly" }
@@ -77,6 +81,9 @@ pub(super) fn resolve(
         let key = if mount.is_writable { keys::ALLOWED_WRITABLE } else { keys::ALLOWED_READ_ONLY };
         let source = source
             .ok_or_else(|| format!("the mount {name} is missing, or is not in {}", key.key()))?;
+        if source.to_str().is_none() {
+            return Err(format!("the mount {name} leads to a name that is not UTF-8"));
+        }
         if mount.is_writable && rules.file.as_ref().is_some_and(|file| file.starts_with(&source)) {
             return Err(format!("the mount {name} would let it change container-executor.cfg"));
         }
@@ -85,11 +92,24 @@ pub(super) fn resolve(
             all.push(Mount { source, ..mount.clone() });
         }
     }
-    let identify = |mount: Mount| match mount.source.symlink_metadata() {
-        Ok(found) if !found.is_symlink() => Ok((mount, (found.dev(), found.ino()))),
-        _ => Err(format!("the mount {} has changed", mount.source.display())),
+    let identify = |mount: Mount| match open(&mount.source).and_then(|it| identity(&it)) {
+        Ok(file) => Ok((mount, file)),
+        Err(error) => Err(format!("the mount {} has changed: {error}", mount.source.display())),
     };
     all.into_iter().map(identify).collect()
+}
+
+/// Opens what is at `path`, unless a link leads there.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    let file = File::from(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+    if fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))? != path {
+        return Err(io::Error::other("a link has taken the place of a mount's source"));
+    }
+    Ok(file)
+}
+
+pub(super) fn identity(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|found| (found.dev(), found.ino()))
 }
 
 fn is_beneath(source: &Path, allowed: &[PathBuf]) -> bool {
@@ -135,8 +155,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_source_with_a_link_anywhere_in_its_path_is_not_opened() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path().canonicalize().unwrap();
+        std::os::unix::fs::symlink("/", folder.join("door")).unwrap();
+        assert!(open(&folder).is_ok());
+        assert!(open(&folder.join("door")).is_err() && open(&folder.join("door/etc")).is_err());
+    }
+
+    #[test]
     fn a_mount_reads_as_in_hadoop_and_its_paths_stay_paths() {
-        let option = |text| Mount::parse(text).map(|mount| mount.option());
+        let option = |text| Mount::parse(text).map(|mount| mount.option(&mount.source));
         let plain = r#"--mount=type=bind,"source=/a","target=/b""#;
         assert_eq!(option("/a:/b").unwrap(), plain);
         assert_eq!(

@@ -19,6 +19,7 @@ use crate::requests::Launch;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DockerRules {
     client: PathBuf,
+    staging_dir: PathBuf,
     registries: Vec<String>,
     capabilities: Vec<String>,
     networks: Vec<String>,
@@ -44,6 +45,7 @@ impl DockerRules {
         let privileged_users = all.resolved(keys::PRIVILEGED_ACL.key())?.unwrap_or_default();
         Ok(Some(Self {
             client: settings.get(&keys::BINARY)?,
+            staging_dir: settings.get(&keys::STAGING_DIR)?,
             registries: settings.get(&keys::TRUSTED_REGISTRIES)?,
             capabilities: settings.get(&keys::ALLOWED_CAPABILITIES)?,
             networks: settings.get(&keys::ALLOWED_NETWORKS)?,
@@ -192,7 +194,6 @@ pub fn plan(
         .map_err(|why| refused(&why))?;
 
     let mut options = rules.options(request, &account);
-    options.extend(mounts.iter().map(|(mount, _)| mount.option()));
     let folder = layout::working_folder(&launch.home.local_dir, &launch.user, launch.container);
     options.push(format!("--workdir={}", folder.display()));
     // A JVM finds its limits by its cgroup's path, which must not lie outside its namespace.
@@ -203,7 +204,8 @@ pub fn plan(
         name: launch.container.to_string(),
         options,
         image: request.image.clone(),
-        mounted: mounts.into_iter().map(|(_, file)| file).collect(),
+        mounts,
+        staging_dir: rules.staging_dir.clone(),
         error_log: layout::container_logs(&launch.home.log_dir, launch.container)
             .join(layout::PRELAUNCH_ERR),
     }))

@@ -118,6 +118,13 @@ impl Cgroup {
         Self { folders: layout::hierarchies().iter().filter_map(locate).collect() }
     }
 
+    /// Whether this process may write to it, or to the nearest of its ancestors that exists.
+    pub fn may_be_made(&self) -> bool {
+        self.folder(Controller::Memory)
+            .and_then(|folder| folder.path.ancestors().find(|it| it.exists()))
+            .is_some_and(|it| rustix::fs::access(it, rustix::fs::Access::WRITE_OK).is_ok())
+    }
+
     pub fn child(&self, name: &str) -> Self {
         let beneath = |folder: &Folder| Folder { path: folder.path.join(name), ..folder.clone() };
         Self { folders: self.folders.iter().map(beneath).collect() }

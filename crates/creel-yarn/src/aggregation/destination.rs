@@ -63,6 +63,10 @@ impl Destination {
         })
     }
 
+    pub fn urls(&self) -> [&str; 2] {
+        [&self.plain.url, &self.per_format.url]
+    }
+
     /// Has `fill` write a file of the application, which appears whole or not at all.
     pub fn write(
         &self,

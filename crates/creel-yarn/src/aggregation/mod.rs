@@ -12,6 +12,7 @@ mod tfile;
 mod uploader;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -65,6 +66,11 @@ impl AggregationConfig {
     /// Why the cluster's readers would not find what a node with these settings uploads.
     pub fn format_problem_in(settings: &Settings) -> Option<String> {
         Self::read(settings).ok()?.format_problem()
+    }
+
+    /// The folders that uploads may go to.
+    pub fn urls(&self) -> BTreeSet<&str> {
+        self.destination.iter().flat_map(Destination::urls).collect()
     }
 
     fn read(settings: &Settings) -> Result<Self, SettingError> {

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use creel_fs::{FileSystems, Fill, Identity, needs_java, split_url};
 use creel_helper::{frames, job_tokens};
@@ -20,6 +21,8 @@ use super::remote_file::{Finding, RemoteFile, exists};
 
 /// Lengths are 16 bits.
 const MAX_PIECE_BYTES: usize = u16::MAX as usize;
+/// An object store may receive the whole file only when it is closed, and then copies it to rename it.
+const MAX_SILENCE: Duration = Duration::from_secs(30 * 60);
 
 /// The daemon's first message. All but an upload act as the node, and have only an outcome.
 #[derive(Serialize, Deserialize)]
@@ -36,10 +39,7 @@ pub fn write(
     root_group: Option<&str>,
     fill: Fill<'_>,
 ) -> io::Result<()> {
-    let (socket, theirs) = UnixStream::pair()?;
-    let mut uploader = job_tokens::start_uploader(&file.user, tokens, theirs.into(), None)?;
-    let outcome = converse(socket, file, root_group, fill);
-    uploader.wait().and(outcome)
+    with_uploader(&file.user, tokens, None, |socket| converse(socket, file, root_group, fill))
 }
 
 pub fn create_root(file: &RemoteFile, group: Option<&str>) -> io::Result<()> {
@@ -58,10 +58,29 @@ pub fn reach(file_systems: &FileSystems, url: &str, account: Option<&User>) -> i
 }
 
 fn as_node(errand: &Errand, account: Option<&User>) -> io::Result<()> {
-    let (socket, theirs) = UnixStream::pair()?;
     let name = account.map_or_else(own_name, |account| account.name.clone());
-    let mut uploader = job_tokens::start_uploader(&name, &[], theirs.into(), account)?;
-    let outcome = frames::write(&socket, errand).and_then(|()| hear(&socket));
+    with_uploader(&name, &[], account, |socket| {
+        frames::write(&socket, errand).and_then(|()| hear(&socket))
+    })
+}
+
+fn with_uploader(
+    user: &str,
+    tokens: &[u8],
+    account: Option<&User>,
+    talk: impl FnOnce(UnixStream) -> io::Result<()>,
+) -> io::Result<()> {
+    let (socket, theirs) = UnixStream::pair()?;
+    socket.set_read_timeout(Some(MAX_SILENCE))?;
+    socket.set_write_timeout(Some(MAX_SILENCE))?;
+    let mut uploader = job_tokens::start_uploader(user, tokens, theirs.into(), account)?;
+    let outcome = match talk(socket) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            uploader.kill()?;
+            Err(io::Error::other(format!("the file system was silent for {MAX_SILENCE:?}")))
+        }
+        outcome => outcome,
+    };
     uploader.wait().and(outcome)
 }
 
@@ -89,8 +108,10 @@ fn converse(
 }
 
 fn hear<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<T> {
-    let answer: Result<T, String> =
-        frames::read(socket).map_err(|_| io::Error::other("the uploader ended without a word"))?;
+    let answer: Result<T, String> = frames::read(socket).map_err(|error| match error.kind() {
+        ErrorKind::WouldBlock => error,
+        _ => io::Error::other("the uploader ended without a word"),
+    })?;
     answer.map_err(io::Error::other)
 }
 
@@ -130,6 +151,7 @@ pub fn run() -> io::Result<()> {
     };
     // A daemon that has hung up has a reason of its own.
     let _ = frames::write(&daemon, &outcome.map_err(|error| error.to_string()));
+    creel_fs::end_java_client();
     Ok(())
 }
 

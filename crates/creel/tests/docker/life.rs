@@ -1,6 +1,7 @@
 //! From launch to removal, a container in an image is like any other.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use creel_model::ContainerId;
 use creel_testkit::docker::Docker;
@@ -59,6 +60,27 @@ fn it_runs_as_its_user_with_its_folders_and_is_limited_stopped_and_adopted() {
     wait_until("the engine has no container left", || {
         engine.ask(&["ps", "--all", "--quiet"]).is_empty()
     });
+    assert_eq!(engine.staging_dir().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn limits_hold_for_the_job_alone_even_if_it_replaces_the_images_shell() {
+    needs_root!();
+    let engine = engine_with_image(needs_peer!(Docker));
+    let mut node = plan(&engine).set("yarn.nodemanager.vmem-check-enabled", true).start();
+    let grows = "#!/bin/dash\nsleep 3; head -c 400M /dev/zero | tail -n 1; sleep 600\n";
+    let shell = node.scratch.write("readable/shell", grows);
+    fs::set_permissions(&shell, fs::Permissions::from_mode(0o755)).unwrap();
+    let mount = format!("{}:/usr/local/sbin/bash:ro", shell.display());
+    let job = with(with(in_image("true"), "MOUNTS", &mount), "TMPFS_MOUNTS", "/usr/local/sbin");
+    let id = node.launch(job);
+    assert_ends(&mut node, id, -104, "physical memory used");
+
+    let reserves = "import mmap, time; m = mmap.mmap(-1, 2**31); time.sleep(600)";
+    let small = node.launch(in_image("sleep 4"));
+    let large = node.launch(in_image(&format!("python3 -c '{reserves}'")));
+    assert_ends(&mut node, large, -103, "virtual memory used");
+    assert_ends(&mut node, small, 0, "");
 }
 
 #[test]
@@ -67,7 +89,10 @@ fn a_container_hears_sigterm_and_has_its_time_to_end() {
     let engine = engine_with_image(needs_peer!(Docker));
     let mut node =
         plan(&engine).set("yarn.nodemanager.sleep-delay-before-sigkill.ms", 600_000).start();
-    let id = running(&node, "trap 'echo asked; exit' TERM; echo up; sleep 600 & wait");
+    // As with an engine's JVM, the shell that started it ends at once.
+    let child =
+        "trap 'trap : TERM; sleep 1 || sleep 1; echo asked; exit' TERM; echo up; sleep 600 & wait";
+    let id = running(&node, &format!("bash -c \"{child}\" & wait"));
     node.stop(id);
     assert_ends(&mut node, id, -105, "");
     assert_eq!(node.log(id, "stdout"), "up\nasked\n");

@@ -45,10 +45,11 @@ fn write_rules(conf: &Path, engine: &Engine, readable: &[&Path], writable: &[&Pa
     let list =
         |paths: &[&Path]| paths.iter().map(|it| format!("{},", it.display())).collect::<String>();
     let rules = format!(
-        "[docker]\n  module.enabled=true\n  docker.binary={}\n  docker.trusted.registries={}\n  \
+        "[docker]\n  module.enabled=true\n  docker.binary={}\n  docker.staging-dir={}\n  docker.trusted.registries={}\n  \
          docker.allowed.capabilities=CHOWN,KILL\n  docker.allowed.networks=host,none\n  \
          docker.allowed.ro-mounts={}/usr\n  docker.allowed.rw-mounts={}\n",
         engine.client().display(),
+        engine.staging_dir().display(),
         *REGISTRY,
         list(readable),
         list(writable)

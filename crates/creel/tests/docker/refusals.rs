@@ -67,13 +67,16 @@ fn a_source_that_is_swapped_for_a_link_after_the_check_is_never_used() {
     let engine = engine_with_image(needs_peer!(Docker));
     let mut node = plan(&engine).start();
     let (source, secret) = (node.scratch.folder("writable/own"), node.scratch.folder("secret"));
+    node.scratch.write("writable/own/file", "own\n");
+    node.scratch.write("secret/file", "secret\n");
     // The client runs between the helper's check and the engine's mount.
     let (source, secret) = (source.display(), secret.display());
-    let swap = format!("#!/bin/sh\n[ $1 = run ] && rmdir {source} && ln -s {secret} {source}\n");
+    let swap =
+        format!("#!/bin/sh\n[ $1 = run ] && mv {source} {source}.old && ln -s {secret} {source}\n");
     let client = fs::read_to_string(engine.client()).unwrap();
     fs::write(engine.client(), client.replace("#!/bin/sh\n", &swap)).unwrap();
 
-    let id = node.launch(with(in_image("echo ran"), "MOUNTS", &format!("{source}:/own")));
-    assert_ends(&mut node, id, 125, "a mount changed after it was checked");
-    assert_eq!(node.log(id, "stdout"), "");
+    let id = node.launch(with(in_image("cat /own/file"), "MOUNTS", &format!("{source}:/own")));
+    assert_ends(&mut node, id, 0, "");
+    assert_eq!(node.log(id, "stdout"), "own\n");
 }

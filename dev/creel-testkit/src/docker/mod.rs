@@ -27,6 +27,7 @@ pub struct Engine {
     // In the order of their removal.
     pub process: Process,
     _cgroups: Sweeper,
+    _staging: Sweeper,
     scratch: Scratch,
 }
 
@@ -56,19 +57,41 @@ impl Engine {
         );
         fs::set_permissions(scratch.write("docker", client), Permissions::from_mode(0o755))
             .expect("chmod");
+        let staging = scratch.folder("staging");
+        let _staging = Sweeper::start(
+            r#"read -r _; mount --make-rprivate "$1"; umount --lazy "$1""#,
+            &[&staging],
+        );
+        let mut mount = Command::new("mount");
+        mount.args(["--make-shared", "-t", "tmpfs", "none"]).arg(&staging);
+        assert!(mount.status().expect("run mount").success());
         let mut engine = Command::new("unshare");
-        engine.args(["--mount", "sh", "-c", include_str!("engine.sh"), "engine", &cgroup]);
+        engine.args([
+            "--mount",
+            "--propagation",
+            "slave",
+            "sh",
+            "-c",
+            include_str!("engine.sh"),
+            "engine",
+            &cgroup,
+        ]);
         engine.env("PATH", format!("{packages}/usr/sbin:{packages}/usr/bin:/usr/sbin:/usr/bin"));
         let libraries = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
         engine.env("LD_LIBRARY_PATH", format!("{packages}/{libraries}:{packages}/usr/{libraries}"));
         let mut process = engine.current_dir(&scratch).start();
         process.wait_for_line("API listen on");
-        Self { process, _cgroups, scratch }
+        Self { process, _cgroups, _staging, scratch }
     }
 
     /// The path of a `docker` that talks to this engine.
     pub fn client(&self) -> PathBuf {
         self.scratch.join("docker")
+    }
+
+    /// A folder whose mounts reach the engine's namespace.
+    pub fn staging_dir(&self) -> PathBuf {
+        self.scratch.join("staging")
     }
 
     /// What `docker ARGUMENTS` prints.

@@ -68,6 +68,7 @@ pub fn run() -> io::Result<()> {
         }
         queue.send(download).map_err(io::Error::other)?;
     }
+    creel_fs::end_java_client();
     Ok(())
 }
 

@@ -63,6 +63,8 @@ settings! {
     HOST_PIDS_ENABLED: bool = "docker.host-pid-namespace.enabled", default "false";
     /// Whether setuid programs in an image are without effect. Hadoop's default is false.
     NO_NEW_PRIVILEGES: bool = "docker.no-new-privileges.enabled", default "true";
+    /// Where the sources of a starting container's mounts are bound. Only root may change it, and the engine must see mounts made there.
+    STAGING_DIR: PathBuf = "docker.staging-dir", default "/run/creel-docker";
 }
 
 /// Whether `key` is one of the rules that only root sets.
