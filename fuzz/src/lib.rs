@@ -12,6 +12,7 @@ mod hotspot;
 mod java_streams;
 mod keystores;
 mod local_shuffle;
+mod masters;
 mod sasl;
 mod settings;
 mod spark_encryption;
@@ -50,6 +51,7 @@ pub const TARGETS: &[Target] = targets![
     java_streams,
     keystores,
     local_shuffle,
+    masters,
     sasl,
     settings,
     spark_encryption,

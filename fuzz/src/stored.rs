@@ -9,7 +9,8 @@ use creel_containers::fuzzing::{
 use creel_helper::status_file::{self, Status};
 use creel_shuffle::fuzzing::worker_journal::Fate;
 use creel_shuffle::fuzzing::{
-    EXECUTOR_FORMAT, ExecutorRecord, HANDOVER_FORMAT, HandoverState, master_journal, worker_journal,
+    EXECUTOR_FORMAT, ExecutorRecord, HANDOVER_FORMAT, HandoverState, master_group, master_journal,
+    worker_journal,
 };
 use creel_store::{Format, Replayed, StoredError};
 use creel_yarn::fuzzing::{KEY_FORMAT, KeyChange, OwnSize, SIZE_FORMAT};
@@ -46,6 +47,11 @@ pub const KINDS: &[Kind] = &[
         format: master_journal::FORMAT,
         rewrite: rewritten::<Vec<master_journal::Change>>,
         replay: Some(master),
+    },
+    Kind {
+        format: master_group::FORMAT,
+        rewrite: rewritten::<master_group::Record>,
+        replay: Some(group),
     },
     Kind {
         format: worker_journal::FORMAT,
@@ -87,6 +93,10 @@ fn keys(file: &[u8]) -> Result<usize, StoredError> {
 fn master(file: &[u8]) -> Result<usize, StoredError> {
     let batches = Replayed::<Vec<master_journal::Change>>::from_bytes(master_journal::FORMAT, file);
     Ok(batches?.records.iter().map(Vec::len).sum())
+}
+
+fn group(file: &[u8]) -> Result<usize, StoredError> {
+    Ok(Replayed::<master_group::Record>::from_bytes(master_group::FORMAT, file)?.records.len())
 }
 
 /// Recovery cuts a journal where it says. That must lose no commit, and leave nothing to resume twice.

@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use creel_model::{ContainerId, Resources};
 use creel_net::{Accepted, ConnectionLimit, Handler, Incoming, Quota, Session};
+use creel_shuffle::master::Control;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -50,6 +51,11 @@ pub enum Request {
         offsets: BTreeMap<String, u64>,
     },
     FlushHistory,
+    /// For a shuffle master.
+    Workers,
+    Control {
+        control: Control,
+    },
 }
 
 /// An error of the daemon's as it travels, which the command only prints.
@@ -152,7 +158,7 @@ async fn converse(peer: &Accepted, requests: &mpsc::Sender<(Request, Responder)>
     Ok(stream.write_all(&trailing).await?)
 }
 
-/// Asks the daemon in `dir`: the node if there is one, else the master.
+/// Asks the daemon in `dir`: of a node and a master, the one that the request is for.
 pub fn ask<T: DeserializeOwned>(dir: &Path, request: &Request) -> Result<T> {
     ask_with_bytes(dir, request).map(|(reply, _)| reply)
 }
@@ -166,8 +172,12 @@ pub fn ask_with_bytes<T: DeserializeOwned>(dir: &Path, request: &Request) -> Res
     let is_absent = |error: &io::Error| {
         matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
     };
-    let connected = connect(DaemonKind::Node)
-        .or_else(|error| if is_absent(&error) { connect(DaemonKind::Master) } else { Err(error) });
+    let [first, second] = match request {
+        Request::Workers | Request::Control { .. } => [DaemonKind::Master, DaemonKind::Node],
+        _ => [DaemonKind::Node, DaemonKind::Master],
+    };
+    let connected = connect(first)
+        .or_else(|error| if is_absent(&error) { connect(second) } else { Err(error) });
     let mut stream = match connected {
         Ok(stream) => stream,
         Err(error) if is_absent(&error) => {

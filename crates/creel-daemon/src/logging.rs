@@ -10,6 +10,8 @@ use creel_model::settings::keys::daemon::{LOG_FORMAT, LOG_LEVEL, LogFormat};
 use serde_json::json;
 use tracing::Level;
 use tracing::field::display;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::log_writer::LogWriter;
 
@@ -26,10 +28,13 @@ pub fn start(settings: &Settings) -> Result<()> {
         .with_max_level(level)
         // A closed or full log must not take the daemon with it.
         .log_internal_errors(false);
+    // Raft logs each message, and each failed one as an error. The master says what they amount to.
+    let of_raft = if level == Level::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
+    let targets = Targets::new().with_default(level).with_target("openraft", of_raft);
     let has_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     match FORMAT.get_or_init(|| format) {
-        LogFormat::Text => log.with_ansi(has_colour).init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.with_ansi(has_colour).finish().with(targets).init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(targets).init(),
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use creel_containers::{ContainerLogs, ContainerStatus, Phase};
 use creel_history::listing::{self, ContainerSummary};
 use creel_history::{History, Load};
 use creel_linux::machine::epoch_ms;
+use creel_model::settings::keys::master::ADMIN_TOKEN_FILE;
 use creel_model::{ContainerId, Resources, Settings};
 use creel_scheduler::Scheduler;
 use creel_settings::Sources;
@@ -37,6 +38,7 @@ pub struct Daemon {
     pub reloads_from: Option<(Sources, PathBuf)>,
     /// The shuffle's keys that were set and are honoured. Any other might hold a secret.
     pub shuffle_settings: Vec<(String, String)>,
+    pub admin_token_file: Option<PathBuf>,
     pub node_settings: Box<NodeSettings>,
     pub history: History,
 }
@@ -57,6 +59,7 @@ impl Daemon {
             scheduler: None,
             reloads_from: None,
             shuffle_settings: shuffle_settings.map(|it| (it.key, it.value)).collect(),
+            admin_token_file: settings.get(&ADMIN_TOKEN_FILE).ok().flatten(),
             node_settings: Box::new(|settings, _| Ok(settings.clone())),
             history: history.clone(),
         }
@@ -132,9 +135,19 @@ impl Daemon {
                 let read = spawn_blocking(move || log_reader::next(&logs, &files, &offsets));
                 return read.await?.map(|(piece, bytes)| (json!(piece), bytes));
             }
+            Request::Workers => Ok(json!(self.shuffle_master()?.workers().await?)),
+            Request::Control { control } => {
+                Ok(json!(self.shuffle_master()?.control(control).await?))
+            }
             Request::FlushHistory => self.history.read_for_operator(|_| Ok(Value::Null)).await,
         };
         Ok((value?, Vec::new()))
+    }
+
+    pub fn shuffle_master(&self) -> Result<&Master> {
+        self.master
+            .as_ref()
+            .context("this is a node, not a shuffle master; `creel drain` drains it")
     }
 
     fn statuses(&self) -> impl Iterator<Item = ContainerStatus> {

@@ -4,6 +4,12 @@ pub use crate::node_local::mapreduce::http::Head as HttpHead;
 pub use crate::node_local::spark::registry::{FORMAT as EXECUTOR_FORMAT, Record as ExecutorRecord};
 pub use crate::worker::handover::{FORMAT as HANDOVER_FORMAT, HandoverState};
 
+pub mod master_group {
+    pub use crate::master::group::log::{FORMAT, Record};
+    pub use crate::master::group::messages::Request;
+    pub use crate::master::rulebook::Rulebook;
+}
+
 pub mod master_journal {
     pub use crate::master::journal::{Change, FORMAT};
 }

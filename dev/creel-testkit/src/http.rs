@@ -22,8 +22,17 @@ pub fn get_json(url: &str) -> anyhow::Result<Value> {
     Ok(serde_json::from_str(&body)?)
 }
 
+pub fn post(url: &str, authorization: &str, body: &Value) -> anyhow::Result<Reply> {
+    let request = minreq::post(url).with_header("Authorization", authorization);
+    send(url, request.with_header("Content-Type", "application/json").with_body(body.to_string()))
+}
+
 fn request(url: &str, accept: &str) -> anyhow::Result<Reply> {
-    let request = minreq::get(url).with_header("Accept", accept).with_timeout(TIMEOUT_SECONDS);
-    let reply = request.send().map_err(|error| anyhow::anyhow!("GET {url}: {error}"))?;
+    send(url, minreq::get(url).with_header("Accept", accept))
+}
+
+fn send(url: &str, request: minreq::Request) -> anyhow::Result<Reply> {
+    let reply = request.with_timeout(TIMEOUT_SECONDS).send();
+    let reply = reply.map_err(|error| anyhow::anyhow!("{url}: {error}"))?;
     Ok(Reply { status: reply.status_code, body: String::from_utf8_lossy(reply.as_bytes()).into() })
 }

@@ -2,6 +2,7 @@
 
 mod collectors;
 mod enforcement;
+mod failover;
 mod figure;
 mod history;
 mod hung_disk;
@@ -49,6 +50,7 @@ const BENCHMARKS: &[Benchmark] = &[
     shuffle::BENCHMARK,
     shuffle::tls::BENCHMARK,
     slots::BENCHMARK,
+    failover::BENCHMARK,
     placement::BENCHMARK,
     shuffle_paths::BENCHMARK,
     overcommit::SORTS,

@@ -48,6 +48,7 @@ const UNSUPPORTED: &[(&str, When, Concern, &str)] = &[
     ("yarn.nodemanager.linux-container-executor.cgroups.mount", True, Feature, "mounting cgroups"),
     ("yarn.nodemanager.amrmproxy.enabled", True, Feature, "the application masters' proxy"),
     ("yarn.nodemanager.resource-plugins", AnyBut(&[]), Feature, "a GPU or FPGA plugin"),
+    ("celeborn.dynamicConfig.store.backend", AnyBut(&["FS"]), Feature, "dynamic settings from elsewhere than a file"),
     ("celeborn.storage.availableTypes", AnyBut(&["MEMORY", "HDD", "SSD"]), Feature, "shuffle storage on HDFS, S3 or OSS"),
 ];
 

@@ -8,7 +8,7 @@ use creel_history::Load;
 use creel_machine::budget::BudgetStatus;
 use creel_model::events::disk::Condition;
 use creel_model::{ByteSize, ExitStatus};
-use creel_shuffle::master::MasterStatus;
+use creel_shuffle::master::{GroupStatus, MasterStatus};
 use creel_shuffle::worker::{DiskStatus, WorkerStatus};
 use serde_json::{Value, json};
 
@@ -91,6 +91,8 @@ const METRICS: &[Metric] = &[
     metric("shuffle_disk_stored_bytes", ShuffleDisk(|it| it.stored_bytes as f64), "Shuffle data on the disk."),
     metric("shuffle_disk_write_seconds_total", ShuffleDisk(|it| it.write_seconds), "Time spent writing, over all threads."),
     metric("master_workers", Master(|it| it.workers.len() as f64), "Registered workers.").or_celeborn("WorkerCount"),
+    metric("master_leads", Master(|it| it.group.as_ref().is_none_or(GroupStatus::leads).into()), "1 on the leader of a group, and on a master that runs alone.").or_celeborn("IsActiveMaster"),
+    metric("master_absent_members", Master(|it| it.group.as_ref().map_or(0, |it| it.absences.len()) as f64), "Members of its group that do not answer."),
     metric("master_applications", Master(|it| it.applications as f64), "Live applications.").or_celeborn("RunningApplicationCount"),
     metric("master_shuffles", Master(|it| it.shuffles as f64), "Live shuffles.").or_celeborn("RegisteredShuffleCount"),
     metric("master_partition_estimate_bytes", Master(|it| it.estimated_partition_bytes as f64), "The expected size of a partition.").or_celeborn("PartitionSize"),

@@ -1,4 +1,4 @@
-//! A daemon's HTTP port. It is read-only: whatever changes something needs the admin socket.
+//! A daemon's HTTP port. Only Celeborn's writes change anything, and they need a token.
 
 mod api;
 mod celeborn;

@@ -9,6 +9,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use creel_history::History;
 use creel_linux::machine::epoch_ms;
+use creel_shuffle::master::Master;
 
 use super::metrics::{self, Readings};
 use crate::Daemon;
@@ -57,7 +58,8 @@ async fn health(State(daemon): DaemonState) -> (StatusCode, String) {
 /// Whether new work can reach every role. A master needs no worker for that, since workers may
 /// find it only through a load balancer that waits for this answer.
 async fn ready(State(daemon): DaemonState) -> (StatusCode, String) {
-    let mut obstacles = Vec::from_iter(master_fault(&daemon));
+    let group = daemon.master.as_ref().and_then(Master::group_status);
+    let mut obstacles = Vec::from_iter(master_fault(&daemon).or(group.and_then(|it| it.problem)));
     for role in daemon.nodes.iter().flat_map(|node| &node.containers) {
         let (summary, yarn) = (role.containers.summary(), role.yarn.status());
         let sickness = (!summary.health.healthy).then_some(summary.health.report);

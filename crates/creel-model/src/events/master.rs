@@ -31,6 +31,12 @@ pub enum MasterEvent {
     ApplicationExpired { application: String, shuffles: usize },
     #[error("Application {application} is told to stop: {reason}.")]
     ApplicationInterrupted { application: String, reason: String },
+    #[error("This master leads its group.")]
+    Elected,
+    #[error("This master no longer leads its group.")]
+    SteppedDown,
+    #[error("An operator asked for {request}: {subjects}.")]
+    OperatorAsked { request: String, subjects: String },
     #[error("The shuffle worker registered with the master at {master}, in rack {rack}.")]
     JoinedMaster { master: String, rack: String },
     /// A worker's own account of a decommission or a stop.
@@ -44,6 +50,8 @@ impl Describe for MasterEvent {
             Self::SlotsOffered { .. } => Severity::Detail,
             Self::WorkerJoined { .. }
             | Self::WorkerReadmitted { .. }
+            | Self::Elected
+            | Self::OperatorAsked { .. }
             | Self::JoinedMaster { .. }
             | Self::WorkerStateChanged { .. } => Severity::Notice,
             _ => Severity::Warning,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use creel_wire::celeborn::control::{ApplicationSecret, ApplicationSecretRequest};
 use parking_lot::Mutex;
@@ -13,6 +14,8 @@ use super::{Authenticator, LinkConfig, SecretError, SecretFuture, Secrets};
 /// How many requests for secrets may be with the master at once. Each has its own connection,
 /// which is opened when it is first needed.
 const CONNECTIONS: usize = 8;
+/// A client waits 30 s for its login, and a master that hangs must not use that up.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 type Fetch = OnceCell<Result<String, Arc<MasterCallError>>>;
 
@@ -84,7 +87,7 @@ impl FetchedSecrets {
         // A pass can miss the free connection, if others let go and lock again behind it.
         let mut passes = self.connections.iter().cycle();
         let mut leader = passes.find_map(|it| it.try_lock().ok()).expect("a cycle has no end");
-        leader.attempt(request).await
+        leader.attempt(request, PATIENCE).await
     }
 }
 

@@ -53,7 +53,7 @@ impl Leader {
     pub async fn ask<R: Request>(&mut self, request: &R) -> Result<R::Reply, MasterCallError> {
         let mut retries = Retries::default();
         loop {
-            match self.attempt(request).await {
+            match self.attempt(request, Duration::MAX).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => retries.pause_after(error).await?,
             }
@@ -61,8 +61,13 @@ impl Leader {
     }
 
     /// Asks once, and after a failure chooses the master to ask next. Cancelling it is safe.
-    pub async fn attempt<R: Request>(&mut self, request: &R) -> Result<R::Reply, MasterCallError> {
-        self.call(request).await.map_err(|source| {
+    pub async fn attempt<R: Request>(
+        &mut self,
+        request: &R,
+        patience: Duration,
+    ) -> Result<R::Reply, MasterCallError> {
+        let reply = tokio::time::timeout(patience, self.call(request)).await;
+        reply.unwrap_or_else(|late| Err(io::Error::from(late).into())).map_err(|source| {
             let (master, asked) = (self.address(), self.address.clone());
             match &source {
                 CallError::NotLeader { leader, .. } => self.move_on(leader.as_deref()),

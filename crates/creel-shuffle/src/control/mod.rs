@@ -20,5 +20,5 @@ pub(crate) use admission::{Admission, LosesRows};
 pub(crate) use auth::{AuthError, Gate, Rights, SecretError, SecretFuture, Secrets};
 pub(crate) use fetched_secrets::FetchedSecrets;
 pub(crate) use racks::{DEFAULT_RACK, Topology};
-pub(crate) use server::{ControlRefusal, Endpoint, RpcServer};
+pub(crate) use server::{ControlRefusal, Endpoint, NotLeader, RpcServer};
 pub(crate) use settings::{Security, checked, positive, with_machine_name};

@@ -10,7 +10,9 @@ use creel_net::{
     Accepted, Busy, Conn, ConnectionLimit, FrameBudget, FrameReader, Handler, Identity, Incoming,
     Parked, Quota, Reservation, Server, Session,
 };
-use creel_wire::celeborn::control::{Call, ControlError, encode_existence, encode_reply};
+use creel_wire::celeborn::control::{
+    Call, ControlError, encode_existence, encode_redirect, encode_reply,
+};
 use creel_wire::celeborn::data::{Frame, Header, NameError, RpcBody};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
@@ -59,9 +61,20 @@ pub(crate) enum ControlRefusal {
     Unsupported(i32),
     #[error(transparent)]
     Auth(#[from] AuthError),
+    #[error(transparent)]
+    NotLeader(#[from] NotLeader),
     /// The endpoint's own reason.
     #[error(transparent)]
     Failed(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// Tells the caller to ask another master.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub(crate) struct NotLeader {
+    pub cause: String,
+    /// The leader's addresses for applications and for workers, if there is a leader.
+    pub leader: Option<[String; 2]>,
 }
 
 impl ControlRefusal {
@@ -183,9 +196,13 @@ impl<E: Endpoint> Port<E> {
             Call::Message { endpoint, .. } if endpoint != self.name => {
                 Err(ControlRefusal::NoSuchEndpoint(endpoint))
             }
-            Call::Message { body, .. } => {
-                Ok(encode_reply(&self.endpoint.answer(caller, body).await?))
-            }
+            Call::Message { body, .. } => match self.endpoint.answer(caller, body).await {
+                Err(ControlRefusal::NotLeader(NotLeader { cause, leader })) => Ok(encode_redirect(
+                    &cause,
+                    leader.as_ref().map(|[it, internal]| [&**it, &**internal]),
+                )),
+                answer => Ok(encode_reply(&answer?)),
+            },
         }
     }
 }

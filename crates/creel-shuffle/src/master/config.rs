@@ -6,9 +6,11 @@ use creel_model::{SettingError, Settings};
 use regex_lite::Regex;
 
 use super::estimate::EstimateRules;
+use super::group::{GroupConfig, Seat};
 use super::policy::{Gradient, Policy};
-use super::quota::{Limit, QuotaRules};
+use super::quota::QuotaRules;
 use super::rejection::Rejection;
+use super::rulebook::LiveRulebook;
 use super::slots::SlotRules;
 use super::workers::ExclusionRules;
 use crate::control::{Admission, Security, Topology, checked, positive, with_machine_name};
@@ -22,6 +24,8 @@ pub struct MasterConfig {
     pub host: String,
     pub port: u16,
     pub internal_port: Option<u16>,
+    pub group: Option<GroupConfig>,
+    pub(super) rulebook: LiveRulebook,
     pub(super) authenticate: bool,
     pub(super) transport: Transport,
     pub(super) admission: Admission,
@@ -38,14 +42,21 @@ pub struct MasterConfig {
 
 impl MasterConfig {
     pub fn from_settings(settings: &Settings) -> Result<Self> {
-        let problem = "creel's master runs alone, and two would delete each other's shuffles; \
-                       for high availability keep Celeborn's masters, which creel's workers join";
-        checked(settings, &keys::HA_ENABLED, |is_enabled| !is_enabled, problem)?;
         let security = Security::from_settings(settings)?;
-        Ok(Self {
+        let group = GroupConfig::from_settings(settings, security.internal_port)?;
+        let own = group.as_ref().map(|group| group.own.clone());
+        let own = own.unwrap_or(Seat {
             host: with_machine_name(&settings.get(&keys::HOST)?.0),
             port: settings.get(&keys::PORT)?,
             internal_port: security.internal_port.then_some(settings.get(&keys::INTERNAL_PORT)?),
+            ..Seat::default()
+        });
+        Ok(Self {
+            host: own.host,
+            port: own.port,
+            internal_port: own.internal_port,
+            group,
+            rulebook: LiveRulebook::from_settings(settings)?,
             authenticate: security.authenticate,
             transport: security.transport,
             admission: Admission::from_settings(settings)?,
@@ -73,9 +84,6 @@ impl MasterConfig {
                 interval: positive(settings, &keys::ESTIMATE_INTERVAL)?,
             },
             quota: QuotaRules {
-                user: limit(settings, "user")?,
-                tenant: limit(settings, "tenant")?,
-                cluster: limit(settings, "cluster")?,
                 interrupts: settings.get(&keys::QUOTA_INTERRUPTS)?,
                 interval: positive(settings, &keys::QUOTA_INTERVAL)?,
             },
@@ -109,18 +117,6 @@ fn policy(settings: &Settings) -> Result<Policy> {
             Err(settings.invalid(&keys::POLICY, "it must be PROPORTIONAL, LOADAWARE or ROUNDROBIN"))
         }
     }
-}
-
-/// To Celeborn, a quota of 0 is no quota.
-fn limit(settings: &Settings, level: &str) -> Result<Limit> {
-    if !settings.get(&keys::QUOTA_ENABLED)?
-        || !settings.get_for(&keys::QUOTA_LEVEL_ENABLED, level)?
-    {
-        return Ok(Limit::default());
-    }
-    let bytes = settings.get_for(&keys::QUOTA_BYTES, level)?.map(|size| size.0);
-    let files = settings.get_for(&keys::QUOTA_FILES, level)?;
-    Ok(Limit { bytes: bytes.filter(|bytes| *bytes > 0), files: files.filter(|files| *files > 0) })
 }
 
 fn host_pattern(settings: &Settings, setting: &Setting<Option<String>>) -> Result<Option<Regex>> {

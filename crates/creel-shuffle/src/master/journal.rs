@@ -12,9 +12,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::MasterError;
+use super::errands::Order;
 
-pub const FORMAT: Format = Format::new(b"CRSM", 1);
-const FILE_NAME: &str = "journal";
+/// Version 2 adds the changes that operators make.
+pub const FORMAT: Format = Format::new(b"CRSM", 2);
+pub(super) const FILE_NAME: &str = "journal";
 const DAMAGED_COPY: &str = "journal.damaged";
 const SLACK_BYTES: u64 = 1 << 20;
 
@@ -54,6 +56,15 @@ pub enum Change {
         worker: String,
     },
     AmnesiaEnded,
+    /// By an operator. It outlasts the worker's restarts.
+    WorkerExcluded {
+        worker: String,
+        is_excluded: bool,
+    },
+    WorkerOrdered {
+        worker: String,
+        order: Option<Order>,
+    },
 }
 
 /// Enough to place slots on a disk until its worker's next heartbeat.
@@ -74,7 +85,7 @@ pub struct JournalError {
 }
 
 impl JournalError {
-    fn new(operation: &'static str, path: &Path, cause: io::Error) -> Self {
+    pub(super) fn new(operation: &'static str, path: &Path, cause: io::Error) -> Self {
         Self { operation, path: path.to_owned(), cause: cause.into() }
     }
 }
@@ -102,6 +113,15 @@ pub(super) fn recover(folder: &Path) -> Result<Recovered, MasterError> {
     // A journal begins with a snapshot, so an empty one was cut short.
     let complete = damage.is_none() && !records.is_empty();
     Ok(Recovered { changes: records.into_iter().flatten().collect(), complete })
+}
+
+/// Removes a file whose state has moved to another. Read again later, it would deny newer shuffles.
+pub(super) fn retire(file: &Path) {
+    if let Err(error) = fs::remove_file(file)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        tracing::warn!("cannot remove {}, which is out of date: {error}", file.display());
+    }
 }
 
 pub(super) type Synced = oneshot::Receiver<Result<(), JournalError>>;

@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::time::Duration;
 
-use creel_model::ByteSize;
+use creel_model::settings::keys::master as keys;
+use creel_model::{ByteSize, SettingError, Settings};
 use creel_wire::celeborn::control::{Usage, UserIdentifier};
+
+use super::rulebook::Rulebook;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Limit {
@@ -14,11 +17,25 @@ pub(super) struct Limit {
     pub files: Option<u64>,
 }
 
+impl Limit {
+    /// To Celeborn, a quota of 0 is no quota.
+    pub fn from_settings(settings: &Settings, level: &str) -> Result<Self, SettingError> {
+        if !settings.get(&keys::QUOTA_ENABLED)?
+            || !settings.get_for(&keys::QUOTA_LEVEL_ENABLED, level)?
+        {
+            return Ok(Self::default());
+        }
+        let bytes = settings.get_for(&keys::QUOTA_BYTES, level)?.map(|size| size.0);
+        let files = settings.get_for(&keys::QUOTA_FILES, level)?;
+        Ok(Self {
+            bytes: bytes.filter(|bytes| *bytes > 0),
+            files: files.filter(|files| *files > 0),
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct QuotaRules {
-    pub user: Limit,
-    pub tenant: Limit,
-    pub cluster: Limit,
     pub interrupts: bool,
     pub interval: Duration,
 }
@@ -46,21 +63,22 @@ impl Amount {
 /// Ordered from the narrowest, which is the first to pay for an excess.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Scope {
-    User(String),
+    User { tenant: String, name: String },
     Tenant(String),
     Cluster,
 }
 
 impl Scope {
     fn all_of(user: &UserIdentifier) -> [Self; 3] {
-        [Self::User(user.to_string()), Self::Tenant(user.tenant.clone()), Self::Cluster]
+        let UserIdentifier { tenant, name } = user.clone();
+        [Self::User { tenant: tenant.clone(), name }, Self::Tenant(tenant), Self::Cluster]
     }
 
-    fn excess(&self, used: Amount, rules: &QuotaRules) -> Option<String> {
+    fn excess(&self, used: Amount, rules: &Rulebook) -> Option<String> {
         let limit = match self {
-            Self::User(_) => rules.user,
-            Self::Tenant(_) => rules.tenant,
-            Self::Cluster => rules.cluster,
+            Self::User { tenant, name } => rules.of(tenant, Some(name)).user,
+            Self::Tenant(tenant) => rules.of(tenant, None).tenant,
+            Self::Cluster => rules.system.cluster,
         };
         if let Some(bytes) = limit.bytes.filter(|bytes| used.bytes >= *bytes) {
             let [used, quota] = [used.bytes, bytes].map(ByteSize);
@@ -74,7 +92,9 @@ impl Scope {
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::User(user) => write!(f, "user {user}"),
+            Self::User { tenant, name } => {
+                write!(f, "user {}", UserIdentifier { tenant: tenant.clone(), name: name.clone() })
+            }
             Self::Tenant(tenant) => write!(f, "tenant {tenant}"),
             Self::Cluster => f.write_str("the cluster"),
         }
@@ -107,14 +127,14 @@ impl Accounts {
     }
 
     /// Why `user` may start no further shuffle, if so.
-    pub fn objection(&self, user: &UserIdentifier, rules: &QuotaRules) -> Option<String> {
+    pub fn objection(&self, user: &UserIdentifier, rules: &Rulebook) -> Option<String> {
         Scope::all_of(user).iter().find_map(|scope| scope.excess(self.0.get(scope)?.total, rules))
     }
 
     /// Adds to `interrupted` the largest applications, until the rest fit in every quota.
     pub fn interrupt(
         &self,
-        rules: &QuotaRules,
+        rules: &Rulebook,
         accepts: impl Fn(&str) -> bool,
         interrupted: &mut HashMap<String, String>,
     ) {

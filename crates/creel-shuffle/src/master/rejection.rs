@@ -29,8 +29,12 @@ pub(super) enum Rejection {
     TooManyPartitions { limit: usize, asked: usize },
     #[error("a partition's number is negative")]
     NegativePartition,
-    #[error("creel's master knows no worker tags; unset celeborn.tags.tagsExpr")]
-    Tags,
+    #[error("the master's dynamic settings have no tag {0:?}; check celeborn.tags.tagsExpr")]
+    UnknownTag(String),
+    #[error("the master knows no worker {0}; `creel workers` lists them")]
+    UnknownWorker(String),
+    #[error("{0} is already stopping, and cannot be called back")]
+    Stopping(String),
     #[error("creel keeps shuffles on workers only; add HDD to celeborn.storage.availableTypes")]
     RemoteStorage,
     #[error("{0} does not match {key}", key = keys::ALLOWED_HOSTS.key())]

@@ -1,4 +1,4 @@
-//! Drives the master's decisions: decodes and authorises requests, and syncs before it replies.
+//! Decodes and authorises requests, and has them decided.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,60 +6,82 @@ use std::time::{Duration, Instant};
 use creel_net::{Identity, Quota};
 use creel_wire::celeborn::control::*;
 use creel_wire::celeborn::data::RpcBody;
-use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
+use super::alone::Alone;
 use super::cluster::Cluster;
-use super::journal::{JournalWriter, Synced};
+use super::errands::Errand;
+use super::group::Group;
 use super::rejection::Rejection;
 use crate::control::{
     ControlRefusal, DEFAULT_RACK, Endpoint, Rights, SecretError, SecretFuture, Secrets, Topology,
 };
 
-const TICK: Duration = Duration::from_secs(1);
+/// A client whose registration fails does not try again, and waits 30 s for it.
+const REGISTRATION_PATIENCE: Duration = Duration::from_secs(15);
+/// Less than a worker waits for a secret.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+/// Who decides, and keeps what was decided.
+pub(super) enum Authority {
+    Alone(Box<Alone>),
+    Group(Arc<Group>),
+}
 
 pub(super) struct Service {
-    pub cluster: Mutex<Cluster>,
-    pub journal: JournalWriter,
+    pub authority: Authority,
     pub topology: Topology,
 }
 
 impl Service {
-    pub async fn keep_time(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(TICK).await;
-            if let Err(error) = self.decide(Cluster::handle_tick).await {
-                tracing::warn!("{error}");
-            }
-            // A master that is not ready may get no request, so it must find out by itself that
-            // its journal works again.
-            if self.journal.fault().is_some() {
-                drop(self.rewrite_journal().await);
-            }
+    pub async fn run(self: Arc<Self>) {
+        match &self.authority {
+            Authority::Alone(alone) => alone.keep_time().await,
+            Authority::Group(group) => group.clone().run().await,
         }
     }
 
-    fn rewrite_journal(&self) -> Synced {
-        let cluster = self.cluster.lock();
-        self.journal.submit(Vec::new(), || cluster.snapshot())
+    /// For display only, since it may be stale.
+    pub fn read<T>(&self, read: impl FnOnce(&Cluster) -> T) -> T {
+        match &self.authority {
+            Authority::Alone(alone) => read(&alone.cluster.lock()),
+            Authority::Group(group) => group.read(read),
+        }
     }
 
-    /// Gives the decision once whatever it changed is on disk.
     async fn decide<T>(
         &self,
         decision: impl FnOnce(&mut Cluster, Instant) -> T,
     ) -> Result<T, ControlRefusal> {
-        let (outcome, synced) = {
-            let mut cluster = self.cluster.lock();
-            let outcome = decision(&mut cluster, Instant::now());
-            let changes = cluster.take_changes();
-            let submit = |changes| self.journal.submit(changes, || cluster.snapshot());
-            (outcome, (!changes.is_empty()).then(|| submit(changes)))
-        };
-        if let Some(synced) = synced {
-            let stopped = |_| ControlRefusal::failed("the master's journal has stopped");
-            synced.await.map_err(stopped)?.map_err(ControlRefusal::failed)?;
+        match &self.authority {
+            Authority::Alone(alone) => alone.decide(decision).await,
+            Authority::Group(group) => Ok(group.decide(decision).await?),
         }
-        Ok(outcome)
+    }
+
+    pub async fn run_errand<T: DeserializeOwned>(
+        &self,
+        errand: Errand,
+    ) -> Result<T, ControlRefusal> {
+        let outcome = match &self.authority {
+            Authority::Alone(alone) => alone.decide(|it, now| errand.run(it, now)).await?,
+            Authority::Group(group) => {
+                let is_registration = matches!(errand, Errand::RegisterSecret { .. });
+                let patience = if is_registration { REGISTRATION_PATIENCE } else { PATIENCE };
+                group.run_errand(&errand, patience).await?
+            }
+        };
+        serde_json::from_value(outcome.map_err(ControlRefusal::failed)?)
+            .map_err(ControlRefusal::failed)
+    }
+
+    async fn secret(&self, application: &str) -> Result<String, ControlRefusal> {
+        if let Authority::Group(group) = &self.authority
+            && let Some(secret) = group.committed_secret(application)
+        {
+            return Ok(secret);
+        }
+        self.run_errand(Errand::LookUpSecret { application: application.to_owned() }).await
     }
 
     async fn try_decide<T>(
@@ -81,9 +103,11 @@ impl Service {
                     .await?
                     .to_body()
             }
-            ReportShutdown::TYPE => self.mark_leaving(&ReportShutdown::from_body(body)?.workers)?,
+            ReportShutdown::TYPE => {
+                self.mark_leaving(&ReportShutdown::from_body(body)?.workers).await?
+            }
             ReportDecommission::TYPE => {
-                self.mark_leaving(&ReportDecommission::from_body(body)?.workers)?
+                self.mark_leaving(&ReportDecommission::from_body(body)?.workers).await?
             }
             WorkerLost::TYPE => {
                 let address = WorkerLost::from_body(body)?.address()?;
@@ -92,7 +116,7 @@ impl Service {
             }
             ApplicationSecretRequest::TYPE => {
                 let ApplicationSecretRequest { application_id } = Numbered::from_body(body)?;
-                let secret = self.look_up(&application_id).await.map_err(ControlRefusal::failed)?;
+                let secret = self.secret(&application_id).await?;
                 ApplicationSecret { application_id, secret }.to_body()
             }
             other => return Err(ControlRefusal::Unsupported(other)),
@@ -117,9 +141,10 @@ impl Service {
         })
     }
 
-    fn mark_leaving(&self, workers: &[WorkerInfo]) -> Result<RpcBody, ControlRefusal> {
+    async fn mark_leaving(&self, workers: &[WorkerInfo]) -> Result<RpcBody, ControlRefusal> {
         for worker in workers {
-            self.cluster.lock().mark_leaving(&worker.address()?);
+            let address = worker.address()?;
+            self.decide(|cluster, _| cluster.mark_leaving(&address)).await?;
         }
         Ok(Acknowledgement {}.to_body())
     }
@@ -188,10 +213,10 @@ impl Endpoint for Service {
             }
             CheckQuota::TYPE => {
                 let CheckQuota { user } = Numbered::from_body(body)?;
-                self.cluster.lock().check_quota(&user).to_body()
+                self.decide(|cluster, _| cluster.check_quota(&user)).await?.to_body()
             }
             CheckWorkersAvailable::TYPE => {
-                let available = self.cluster.lock().has_available_workers();
+                let available = self.decide(|cluster, _| cluster.has_available_workers()).await?;
                 CheckWorkersAvailableResponse { available }.to_body()
             }
             _ => {
@@ -204,18 +229,12 @@ impl Endpoint for Service {
 
 impl Secrets for Service {
     fn look_up<'a>(&'a self, application: &'a str) -> SecretFuture<'a, String> {
-        let secret = self.cluster.lock().secret(application).map(str::to_owned);
-        Box::pin(async move {
-            secret
-                .ok_or_else(|| Arc::new(Rejection::Unregistered(application.into())) as SecretError)
-        })
+        Box::pin(async { self.secret(application).await.map_err(|it| Arc::new(it) as SecretError) })
     }
 
     fn register<'a>(&'a self, application: &'a str, secret: &'a str) -> SecretFuture<'a, ()> {
-        Box::pin(async move {
-            let registered =
-                self.try_decide(|cluster, now| cluster.register_secret(application, secret, now));
-            registered.await.map_err(|refusal| Arc::new(refusal) as SecretError)
-        })
+        let errand =
+            Errand::RegisterSecret { application: application.into(), secret: secret.into() };
+        Box::pin(async { self.run_errand(errand).await.map_err(|it| Arc::new(it) as SecretError) })
     }
 }

@@ -41,8 +41,6 @@ pub(super) fn check(request: &RequestSlots) -> Result<(), Rejection> {
         Err(Rejection::TooManyPartitions { limit: MAX_PARTITIONS, asked: request.partitions.len() })
     } else if request.partitions.iter().any(|partition| *partition < 0) {
         Err(Rejection::NegativePartition)
-    } else if !request.tags.trim().is_empty() {
-        Err(Rejection::Tags)
     } else if !StorageMask(request.storage_mask).allows_local() {
         Err(Rejection::RemoteStorage)
     } else {

@@ -1,12 +1,14 @@
 //! What the master shows of itself.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
 use creel_wire::celeborn::control::WorkerAddress;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Application;
+use super::errands::Order;
+use super::group::Seat;
 use super::workers::{Disk, Worker};
 
 /// Every worker and application by name, which is more than a status should carry.
@@ -14,6 +16,8 @@ pub struct Roster {
     pub workers: Vec<Member>,
     /// With the time at which each left, latest first.
     pub lost: Vec<(WorkerAddress, Instant)>,
+    /// By an operator.
+    pub excluded: BTreeSet<WorkerAddress>,
     pub applications: HashMap<String, Application>,
 }
 
@@ -30,12 +34,38 @@ pub struct MasterStatus {
     pub shuffles: usize,
     pub estimated_partition_bytes: u64,
     pub workers: Vec<WorkerSummary>,
+    pub group: Option<GroupStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupStatus {
+    pub id: Option<String>,
+    /// This master's.
+    pub name: String,
+    pub leader: Option<Seat>,
+    /// Those that vote.
+    pub members: Vec<Seat>,
+    /// Why each member that does not answer is missing.
+    pub absences: Vec<String>,
+    /// Why this master is of no use to the group or to clients yet.
+    pub problem: Option<String>,
+}
+
+impl GroupStatus {
+    pub fn leads(&self) -> bool {
+        self.leader.as_ref().is_some_and(|leader| leader.name == self.name)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkerSummary {
     pub address: String,
     pub rack: String,
+    /// Under Celeborn's name for it.
+    #[serde(default)]
+    pub state: String,
+    /// One that it has not yet carried out.
+    pub order: Option<Order>,
     /// Why it gets no new slots.
     pub excluded: Option<String>,
     pub disks: Vec<DiskSummary>,

@@ -1,11 +1,12 @@
 //! The registered workers, and which of them may get slots.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use creel_wire::celeborn::control::{DiskInfo, DiskStatus, Usage, WorkerAddress, WorkerState};
 
+use super::errands::Order;
 use super::journal::{Change, StoredDisk};
 
 pub(super) const MAX_WORKERS: usize = 50_000;
@@ -22,6 +23,8 @@ pub(super) struct ExclusionRules {
 pub(super) enum Exclusion {
     #[error("it is stopping or being decommissioned")]
     Leaving,
+    #[error("an operator has excluded it")]
+    ByOperator,
     #[error("its disks are full or failing")]
     UnhealthyDisks,
     #[error("it is overloaded")]
@@ -50,10 +53,12 @@ pub struct Worker {
     pub usage: BTreeMap<String, Usage>,
     pub last_heard: Instant,
     pub overloaded: bool,
-    /// Only registering again clears this.
+    /// Only registering again or a recommission clears this.
     pub leaving: bool,
     /// As last reported.
     pub state: WorkerState,
+    /// Repeated to the worker until it has obeyed, with the time at which it was given.
+    pub order: Option<(Order, Instant)>,
     /// The exclusion of which the operator was last told.
     pub(super) announced: Option<Exclusion>,
 }
@@ -79,6 +84,7 @@ impl Worker {
             overloaded: false,
             leaving: false,
             state: WorkerState::Normal,
+            order: None,
             announced: None,
         }
     }
@@ -94,12 +100,14 @@ impl Worker {
         self.disks = reported.into_iter().take(MAX_DISKS).map(disk).collect();
     }
 
-    fn own_exclusion(&self, rules: ExclusionRules) -> Option<Exclusion> {
+    fn own_exclusion(&self, rules: ExclusionRules, by_operator: bool) -> Option<Exclusion> {
         let unhealthy = self.disks.iter().filter(|disk| !disk.is_healthy()).count();
         let too_many = unhealthy > 0
             && unhealthy as f64 >= rules.unhealthy_disk_ratio * self.disks.len() as f64;
-        if self.leaving {
+        if self.leaving || self.order.is_some_and(|(order, _)| order != Order::Recommission) {
             Some(Exclusion::Leaving)
+        } else if by_operator {
+            Some(Exclusion::ByOperator)
         } else if too_many || unhealthy == self.disks.len() {
             Some(Exclusion::UnhealthyDisks)
         } else {
@@ -113,14 +121,27 @@ pub(super) type Workers = BTreeMap<Arc<WorkerAddress>, Worker>;
 /// Each worker's exclusion, in the order of `workers`.
 ///
 /// When overload is widespread it excludes nobody: that would only pile the load on the rest.
-pub(super) fn exclusions(workers: &Workers, rules: ExclusionRules) -> Vec<Option<Exclusion>> {
-    let own: Vec<_> = workers.values().map(|worker| worker.own_exclusion(rules)).collect();
+pub(super) fn exclusions(
+    workers: &Workers,
+    by_operator: &BTreeSet<WorkerAddress>,
+    rules: ExclusionRules,
+) -> Vec<Option<Exclusion>> {
+    let own: Vec<_> = workers
+        .iter()
+        .map(|(address, it)| it.own_exclusion(rules, by_operator.contains(&**address)))
+        .collect();
     let count = |wanted| own.iter().filter(|exclusion| **exclusion == wanted).count() as f64;
     let overloaded = count(Some(Exclusion::Overloaded));
     if overloaded < rules.overloaded_ratio * (overloaded + count(None)) {
         return own;
     }
     own.into_iter().map(|why| why.filter(|why| *why != Exclusion::Overloaded)).collect()
+}
+
+/// Whether `name` is the worker's host, or its address with all four ports.
+pub(super) fn is_named(worker: &WorkerAddress, name: &str) -> bool {
+    name.strip_prefix(&worker.host)
+        .is_some_and(|rest| rest.is_empty() || name == worker.to_string())
 }
 
 pub(super) fn joined<'a>(

@@ -1,4 +1,4 @@
-//! Writes a stream of one tree of objects, whose classes have no serialisable parents.
+//! Writes a stream of one tree of objects. Only exceptions and enums have serialisable parents.
 
 use std::collections::HashMap;
 
@@ -19,6 +19,8 @@ const ARRAY_LIST: Class =
 const HASH_MAP: Class =
     Class { name: "java.util.HashMap", serial_version: 362_498_820_763_181_265 };
 const ENUM: Class = Class { name: "java.lang.Enum", serial_version: 0 };
+const THROWABLE: Class =
+    Class { name: "java.lang.Throwable", serial_version: -3_042_686_055_658_047_285 };
 const FIRST_HANDLE: u32 = 0x7E_0000;
 
 #[derive(Clone, Debug)]
@@ -33,6 +35,8 @@ pub enum Field<'a> {
     Constant(&'static str, &'static str),
     /// Every object of one class must have the same fields.
     Object(Class, Vec<(&'static str, Field<'a>)>),
+    /// An exception's message, and the fields of its own class.
+    Exception(Class, &'a str, Vec<(&'static str, Field<'a>)>),
     List(Vec<Field<'a>>),
     Map(Vec<(Field<'a>, Field<'a>)>),
 }
@@ -87,6 +91,14 @@ impl Writer<'_> {
                 self.string(constant);
             }
             Field::Object(class, fields) => self.object(*class, flag::SERIALIZABLE, fields),
+            Field::Exception(class, message, fields) => {
+                // A reader does without the classes between the two, which have no fields.
+                let inherited = [("detailMessage", Field::Text(message))];
+                self.out.put_u8(tag::OBJECT);
+                self.descriptor(*class, flag::SERIALIZABLE, fields, Some((THROWABLE, &inherited)));
+                self.next_handle += 1;
+                inherited.iter().chain(fields).for_each(|(_, field)| self.value(field));
+            }
             Field::List(items) => {
                 self.object(ARRAY_LIST, COLLECTION, &[("size", Field::Int(count(items.len())))]);
                 self.contents(&[count(items.len())], items);
@@ -116,11 +128,17 @@ impl Writer<'_> {
 
     fn instance(&mut self, tag: u8, class: Class, flags: u8, fields: &[(&'static str, Field<'_>)]) {
         self.out.put_u8(tag);
-        self.descriptor(class, flags, fields);
+        self.descriptor(class, flags, fields, (flags & flag::ENUM != 0).then_some((ENUM, &[])));
         self.next_handle += 1;
     }
 
-    fn descriptor(&mut self, class: Class, flags: u8, fields: &[(&'static str, Field<'_>)]) {
+    fn descriptor(
+        &mut self,
+        class: Class,
+        flags: u8,
+        fields: &[(&'static str, Field<'_>)],
+        parent: Option<(Class, &[(&'static str, Field<'_>)])>,
+    ) {
         if let Some(handle) = self.classes.get(class.name) {
             self.out.put_u8(tag::REFERENCE);
             return self.out.put_u32(*handle);
@@ -149,10 +167,9 @@ impl Writer<'_> {
             }
         }
         self.out.put_u8(tag::END_OF_BLOCKS);
-        if flags & flag::ENUM != 0 && class.name != ENUM.name {
-            self.descriptor(ENUM, flags, &[]);
-        } else {
-            self.out.put_u8(tag::NULL);
+        match parent {
+            Some((parent, fields)) => self.descriptor(parent, flags, fields, None),
+            None => self.out.put_u8(tag::NULL),
         }
     }
 

@@ -9,7 +9,7 @@ use creel_model::Settings;
 #[derive(Clone, Debug, clap::Args)]
 pub struct DirArg {
     /// creel's own folder [default: /var/lib/creel for root, else ~/.local/state/creel]
-    #[arg(long, env = "CREEL_DIR", value_name = "DIR", hide_env_values = true)]
+    #[arg(long, global = true, env = "CREEL_DIR", value_name = "DIR", hide_env_values = true)]
     dir: Option<std::ffi::OsString>,
 }
 

@@ -10,9 +10,9 @@ use creel_daemon::{Daemon, Roles, admin, events, logging, preflight, privileges,
 use creel_history::History;
 use creel_model::Settings;
 use creel_model::settings::keys::daemon::{MASTER_WEB_HOST, MASTER_WEB_PORT};
-use creel_model::settings::keys::master::{INTERNAL_PORT, PORT};
+use creel_model::settings::keys::master::{HA_RAFT_PORT, INTERNAL_PORT, PORT};
 use creel_settings::Sources;
-use creel_shuffle::master::{Master, MasterConfig};
+use creel_shuffle::master::{Master, MasterConfig, MasterPorts};
 use rustix::process::Signal;
 
 use super::arguments::DirArg;
@@ -55,11 +55,16 @@ async fn run(settings: &Settings, dir: &StateDir, history: &History) -> Result<(
     let mut bind = |key, port| listeners.bind(key, (config.host.clone(), port));
     let public = bind(PORT.key(), config.port)?;
     let internal = config.internal_port.map(|port| bind(INTERNAL_PORT.key(), port)).transpose()?;
+    let raft = config.group.as_ref().map(|group| {
+        let key = HA_RAFT_PORT.key().replace('*', &group.own.name);
+        listeners.bind(&key, (group.own.raft_host.clone(), group.own.raft_port))
+    });
+    let ports = MasterPorts { public, internal, raft: raft.transpose()? };
     let keys = (&MASTER_WEB_HOST, &MASTER_WEB_PORT);
     let web = listeners.bind_celeborn_web(settings, keys, (&config.host, &config.host))?;
     listeners.remember()?;
 
-    let master = Master::start(config, &state, public, internal, events(history))?;
+    let master = Master::start(config, &state, ports, events(history))?;
     tracing::info!("the shuffle master listens on {}; its page is {}", master.address(), web.url);
     let daemon =
         Arc::new(Daemon { http: web.url, master: Some(master), ..Daemon::new(settings, history) });

@@ -19,6 +19,7 @@ mod run;
 mod status;
 mod top;
 mod up;
+mod workers;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -51,6 +52,7 @@ enum Command {
     Resize(resize::Args),
     Reload(reload::Args),
     Drain(drain::Args),
+    Workers(workers::Args),
     Manual(manual::Args),
     Completions(manual::CompletionArgs),
     /// Holds a stopped node's sockets for its successor
@@ -94,6 +96,7 @@ pub fn execute() -> Result<ExitCode> {
         Command::Advise(args) => advise::execute(args),
         Command::Resize(args) => resize::execute(args),
         Command::Drain(args) => drain::execute(args),
+        Command::Workers(args) => workers::execute(args),
         Command::Reload(args) => reload::execute(args),
         Command::Manual(args) => manual::execute(args, Cli::command()),
         Command::Completions(args) => manual::complete(args, Cli::command()),

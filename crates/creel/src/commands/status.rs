@@ -4,6 +4,7 @@ use anyhow::Result;
 use creel_daemon::admin::{self, Request};
 use creel_daemon::status::{Status, Totals};
 use creel_model::ByteSize;
+use creel_shuffle::master::MasterStatus;
 
 use super::arguments::DirArg;
 use crate::output;
@@ -26,6 +27,16 @@ pub fn execute(args: Args) -> Result<()> {
 
 fn describe(status: &Status) -> String {
     let mut text = format!("creel {}, process {}, {}\n", status.version, status.pid, status.http);
+    if let Some(MasterStatus { group: Some(group), .. }) = &status.master {
+        let members = Vec::from_iter(group.members.iter().map(|it| it.name.as_str())).join(", ");
+        text += &match (&group.problem, &group.leader) {
+            (None, Some(leader)) => {
+                let absences = String::from_iter(group.absences.iter().map(|it| format!("{it}\n")));
+                format!("master {} of {members}, led by {}\n{absences}", group.name, leader.name)
+            }
+            (problem, _) => format!("{}\n", problem.as_deref().unwrap_or_default()),
+        };
+    }
     if status.nodes.is_empty() {
         return text;
     }

@@ -4,6 +4,7 @@ mod cluster;
 mod driver;
 mod java_servers;
 mod local_spark;
+mod masters;
 mod steered;
 mod tls;
 
@@ -11,6 +12,7 @@ pub use cluster::{Cluster, start_worker};
 pub use driver::{Application, Driver, Shape, Shuffle};
 pub use java_servers::{JavaMasters, JavaServer, start_java_worker, start_java_worker_with};
 pub use local_spark::{LocalSpark, Outcome, Phase};
+pub use masters::Masters;
 pub use steered::{ADDRESS_VARIABLES, JavaError, Steered, keep_on_loopback};
 pub use tls::Tls;
 

@@ -106,10 +106,22 @@ impl Connection {
     /// Makes a call on a control port.
     #[track_caller]
     pub fn ask<R: Request>(&mut self, endpoint: &'static str, request: &R) -> R::Reply {
-        self.send_request(encode_call(endpoint, &request.to_body())).expect("send a request");
-        match Reply::decode(self.answer().expect("an answer")).expect("a Java stream") {
-            Reply::Message(body) => R::Reply::from_body(body).expect("the request's kind of reply"),
-            other => panic!("the call failed: {other:?}"),
+        self.try_ask(endpoint, request).expect("the call succeeds")
+    }
+
+    /// The error is the text of a refusal or a redirect.
+    pub fn try_ask<R: Request>(
+        &mut self,
+        endpoint: &'static str,
+        request: &R,
+    ) -> Result<R::Reply, String> {
+        self.send_request(encode_call(endpoint, &request.to_body()))
+            .map_err(|it| it.to_string())?;
+        match Reply::decode(self.answer()?).expect("a Java stream") {
+            Reply::Message(body) => {
+                Ok(R::Reply::from_body(body).expect("the request's kind of reply"))
+            }
+            other => Err(format!("{other:?}")),
         }
     }
 }

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
 use creel_linux::machine::epoch_ms;
-use creel_shuffle::master::{Master, Member, Roster};
+use creel_shuffle::master::{Master, Member, Roster, Seat};
 use serde_json::{Value, json};
 
 use super::{identity, is_decommissioning, worker_data};
@@ -19,13 +19,12 @@ pub fn routes() -> Router<Arc<Daemon>> {
     Router::new()
         .route("/api/v1/workers", view(workers))
         .route("/api/v1/workers/topology", view(topology))
-        // This master takes no orders for its workers, so none is ever pending.
-        .route("/api/v1/workers/events", get(Json(json!({ "workerEvents": [] }))))
+        .route("/api/v1/workers/events", view(orders))
         .route("/api/v1/shuffles", view(shuffles))
         .route("/api/v1/applications", view(applications))
         .route("/api/v1/applications/info", view(owners))
         .route("/api/v1/applications/hostnames", view(hosts))
-        .route("/api/v1/masters", get((StatusCode::BAD_REQUEST, "HA is not enabled")))
+        .route("/api/v1/masters", get(masters))
 }
 
 fn view(of: fn(&Roster) -> Value) -> MethodRouter<Arc<Daemon>> {
@@ -50,7 +49,7 @@ fn workers(roster: &Roster) -> Value {
         "workers": those(|_| true),
         "lostWorkers": Vec::from_iter(lost),
         "excludedWorkers": those(|it| it.is_unfit),
-        "manualExcludedWorkers": [],
+        "manualExcludedWorkers": Vec::from_iter(roster.excluded.iter().map(identity)),
         "shutdownWorkers": those(|it| it.worker.leaving && !is_decommissioning(it.worker.state)),
         "decommissioningWorkers": those(|it| is_decommissioning(it.worker.state)),
     })
@@ -63,6 +62,30 @@ fn member(Member { address, worker, .. }: &Member) -> Value {
     data["heartbeatElapsedSeconds"] = worker.last_heard.elapsed().as_secs().into();
     data["networkLocation"] = worker.rack.as_str().into();
     data
+}
+
+fn orders(roster: &Roster) -> Value {
+    let pending = roster.workers.iter().filter_map(|it| {
+        let (order, given) = it.worker.order?;
+        let event = json!({ "eventType": format!("{order:?}"), "eventTime": timestamp_ms(given) });
+        Some(json!({ "worker": member(it), "event": event }))
+    });
+    json!({ "workerEvents": Vec::from_iter(pending) })
+}
+
+async fn masters(
+    State(daemon): State<Arc<Daemon>>,
+) -> Result<Json<Value>, (StatusCode, &'static str)> {
+    let group = daemon.master.as_ref().and_then(Master::group_status);
+    let group = group.ok_or((StatusCode::BAD_REQUEST, "HA is not enabled"))?;
+    let named = |seat: &Seat| json!({ "id": seat.name, "address": seat.raft_address() });
+    let members = group.members.iter().map(|seat| {
+        let mut member = named(seat);
+        member["clientAddress"] = seat.addresses()[0].as_str().into();
+        member
+    });
+    let (leader, members) = (group.leader.as_ref().map(named), Vec::from_iter(members));
+    Ok(Json(json!({ "groupId": group.id, "leader": leader, "masterCommitInfo": members })))
 }
 
 fn topology(roster: &Roster) -> Value {

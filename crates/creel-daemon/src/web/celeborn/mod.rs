@@ -1,7 +1,8 @@
-//! The read-only part of Celeborn's REST API, for the scripts and tools that poll it.
+//! Celeborn's REST API, for the scripts and tools that use it.
 
 mod master;
 mod worker;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,8 +19,12 @@ use crate::node::Node;
 /// A master's routes and a worker's have names in common. Under `creel up` the master answers.
 pub fn routes(daemon: &Arc<Daemon>, node: Option<&Arc<Node>>) -> Router {
     let role = match node.filter(|node| node.shuffle.is_some()) {
-        _ if daemon.master.is_some() => master::routes().with_state(daemon.clone()),
-        Some(node) => worker::routes().with_state(node.clone()),
+        _ if daemon.master.is_some() => {
+            master::routes().with_state(daemon.clone()).merge(writes::of_master(daemon))
+        }
+        Some(node) => {
+            worker::routes().with_state(node.clone()).merge(writes::of_worker(daemon, node))
+        }
         None => return Router::new(),
     };
     let settings = daemon.shuffle_settings.iter();

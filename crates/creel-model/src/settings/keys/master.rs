@@ -21,8 +21,24 @@ settings! {
     INTERNAL_ENDPOINTS: Vec<String> = "celeborn.master.internal.endpoints", default "<localhost>:8097";
     /// Whether each connection of an application must prove that application's secret.
     AUTH_ENABLED: bool = "celeborn.auth.enabled", default "false";
-    /// `creel master` runs alone, and refuses to start when this is true. Workers pay it no heed.
+    /// Whether `creel master` is one of a group that elects a leader.
     HA_ENABLED: bool = "celeborn.master.ha.enabled", default "false", formerly "celeborn.ha.enabled";
+    /// This master's name in its group. By default it is the member whose host is this machine.
+    HA_NAME: Option<String> = "celeborn.master.ha.node.id", formerly "celeborn.ha.master.node.id";
+    /// The host of the member with this name. Each such key makes a member.
+    HA_HOST: Option<Host> = "celeborn.master.ha.node.*.host", formerly "celeborn.ha.master.node.*.host";
+    /// That member's port for applications.
+    HA_PORT: u16 = "celeborn.master.ha.node.*.port", default "9097", formerly "celeborn.ha.master.node.*.port";
+    /// That member's port for workers, when the internal port is on.
+    HA_INTERNAL_PORT: u16 = "celeborn.master.ha.node.*.internal.port", default "8097";
+    /// The host at which the other masters reach that member, if it is another.
+    HA_RAFT_HOST: Option<Host> = "celeborn.master.ha.node.*.ratis.host", formerly "celeborn.ha.master.node.*.ratis.host";
+    /// That member's port for the other masters. It has no authentication, so let only them reach it.
+    HA_RAFT_PORT: u16 = "celeborn.master.ha.node.*.ratis.port", default "9872", formerly "celeborn.ha.master.node.*.ratis.port";
+    /// Followers elect another leader after 2.5 to 3 times this long without a word from theirs.
+    ELECTION_TIMEOUT: Duration = "creel.shuffle.election-timeout", default "400ms";
+    /// A file with the token that REST requests must bear to change anything. Without it they cannot.
+    ADMIN_TOKEN_FILE: Option<PathBuf> = "creel.shuffle.admin-token-file";
     /// A regular expression that a worker's host must match to register.
     ALLOWED_HOSTS: Option<String> = "celeborn.master.allowWorkerHostPattern";
     /// A regular expression that a worker's host must not match.
@@ -99,6 +115,19 @@ settings! {
     /// The time between estimates.
     ESTIMATE_INTERVAL: Duration = "celeborn.master.estimatedPartitionSize.update.interval", default "10min",
         formerly "celeborn.shuffle.estimatedPartitionSize.update.interval";
+
+    /// With `FS`, the master reads tags and quotas from a file, and reads it again from time to time.
+    DYNAMIC_BACKEND: Option<String> = "celeborn.dynamicConfig.store.backend";
+    /// That file: by default `dynamicConfig.yaml`, beside the file that sets the backend.
+    DYNAMIC_FILE: Option<PathBuf> = "celeborn.dynamicConfig.store.fs.path";
+    /// The time between two readings of it.
+    DYNAMIC_INTERVAL: Duration = "celeborn.dynamicConfig.refresh.interval", default "120s";
+    /// Whether shuffles are placed by tags at all.
+    TAGS_ENABLED: bool = "celeborn.tags.enabled", default "true";
+    /// The tags that a worker must all have to get a user's slots.
+    TAGS: Vec<String> = "celeborn.tags.tagsExpr", default "";
+    /// Whether the tags that an application asks for take the place of those.
+    PREFERS_CLIENT_TAGS: bool = "celeborn.tags.preferClientTagsExpr", default "false";
 
     /// Whether quotas are checked at all.
     QUOTA_ENABLED: bool = "celeborn.quota.enabled", default "true";

@@ -137,7 +137,8 @@ impl WorkerLink {
         self.server.park().await
     }
 
-    pub(super) fn order(&self, event: WorkerEvent) {
+    /// As if its master had given the order.
+    pub fn order(&self, event: WorkerEvent) {
         self.lifecycle.send_if_modified(|lifecycle| {
             lifecycle.handle_event(event, "its operator asked", std::time::Instant::now())
         });

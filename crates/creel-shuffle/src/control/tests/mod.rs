@@ -106,11 +106,11 @@ impl Stage {
     fn master(&self) -> Master {
         let config = MasterConfig::from_settings(&self.settings).unwrap();
         let internal = config.internal_port.map(|_| self.internal_listener.try_clone().unwrap());
+        let public = self.master_listener.try_clone().unwrap();
         Master::start(
             config,
             self.state.path(),
-            self.master_listener.try_clone().unwrap(),
-            internal,
+            crate::master::MasterPorts { public, internal, raft: None },
             Events::discard(),
         )
         .unwrap()

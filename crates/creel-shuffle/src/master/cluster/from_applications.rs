@@ -76,6 +76,8 @@ impl Cluster {
             return Err(refusal.into());
         }
         slots::check(request)?;
+        let rulebook = self.config.rulebook.get();
+        let has_tags = rulebook.tag_filter(&request.user, &request.tags)?;
         self.check_room(&request.application_id, &[request.shuffle_id])?;
 
         let shunned: HashSet<_> =
@@ -83,8 +85,9 @@ impl Cluster {
         let registered = self.workers.len();
         let all = self.exclusions().into_iter().zip(&mut self.workers);
         let fit = all.filter_map(|(exclusion, worker)| exclusion.is_none().then_some(worker));
-        let candidates: Vec<_> =
-            fit.filter(|(address, _)| !shunned.contains(&***address)).collect();
+        let candidates: Vec<_> = fit
+            .filter(|(address, _)| !shunned.contains(&***address) && has_tags(address))
+            .collect();
         let available = candidates.len();
         let partition_bytes = self.estimate.partition_bytes();
         let rules = self.config.slots;
@@ -159,7 +162,7 @@ impl Cluster {
     }
 
     pub fn check_quota(&self, user: &UserIdentifier) -> CheckQuotaResponse {
-        verdict(self.accounts.objection(user, &self.config.quota))
+        verdict(self.accounts.objection(user, &self.config.rulebook.get()))
     }
 
     pub fn has_available_workers(&self) -> bool {

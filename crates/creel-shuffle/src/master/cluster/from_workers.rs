@@ -4,11 +4,12 @@ use std::time::Instant;
 
 use creel_model::events::master::MasterEvent;
 use creel_wire::celeborn::control::{
-    DiskInfo, WorkerAddress, WorkerHeartbeat, WorkerHeartbeatResponse, WorkerState,
+    DiskInfo, WorkerAddress, WorkerEvent, WorkerHeartbeat, WorkerHeartbeatResponse, WorkerState,
 };
 use creel_wire::celeborn::data::ShuffleKey;
 
 use super::Cluster;
+use crate::master::errands::Order;
 use crate::master::journal::Change;
 use crate::master::rejection::Rejection;
 use crate::master::workers::{self, MAX_DISKS, MAX_WORKERS};
@@ -58,11 +59,20 @@ impl Cluster {
             worker.leaving |= heartbeat.status.state != WorkerState::Normal as i32;
             worker.state = heartbeat.status.state();
         }
-        WorkerHeartbeatResponse {
-            expired_shuffle_keys,
-            registered,
-            ..WorkerHeartbeatResponse::default()
+        let event = self.pending_order(address, now).map_or(WorkerEvent::None, Into::into);
+        WorkerHeartbeatResponse { expired_shuffle_keys, registered, event: event.into() }
+    }
+
+    /// An order to stop stands until the worker leaves or registers again.
+    fn pending_order(&mut self, address: &WorkerAddress, now: Instant) -> Option<Order> {
+        let worker = self.workers.get_mut(address)?;
+        match (worker.order?.0, worker.state) {
+            (Order::Recommission, WorkerState::Normal) => worker.leaving = false,
+            (Order::DecommissionThenIdle, WorkerState::Idle) => {}
+            (order, _) => return Some(order),
         }
+        self.record(Change::WorkerOrdered { worker: address.to_string(), order: None }, now);
+        None
     }
 
     pub fn mark_leaving(&mut self, address: &WorkerAddress) {

@@ -2,9 +2,10 @@
 
 mod applications;
 mod from_applications;
+mod from_operators;
 mod from_workers;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ use super::quota::Accounts;
 use super::workers::{self, Exclusion, Worker, Workers};
 use super::{DiskSummary, MasterConfig, MasterStatus, Member, Roster, WorkerSummary};
 
+pub(super) const TICK: Duration = Duration::from_secs(1);
 /// Ticks further apart than this mean that the master itself was frozen, and heard nobody.
 const MAX_TICK_GAP: Duration = Duration::from_secs(10);
 
@@ -39,6 +41,8 @@ pub(super) struct Cluster {
     workers: Workers,
     /// The workers that left most recently and have not come back, for operators to see.
     lost: VecDeque<(WorkerAddress, Instant)>,
+    /// By an operator, whether they are registered or not.
+    excluded: BTreeSet<WorkerAddress>,
     applications: HashMap<String, Application>,
     estimate: Estimate,
     accounts: Accounts,
@@ -63,6 +67,7 @@ impl Cluster {
         let mut cluster = Self {
             workers: Workers::new(),
             lost: VecDeque::new(),
+            excluded: BTreeSet::new(),
             applications: HashMap::new(),
             estimate: Estimate::new(config.estimate, now),
             accounts: Accounts::default(),
@@ -100,16 +105,30 @@ impl Cluster {
                 .chain(surveyed.map(|worker| Change::WorkerSurveyed { worker }))
         });
         let applications = self.applications.iter().flat_map(|(id, it)| it.snapshot(id));
-        workers.chain(applications).chain(amnesia).collect()
+        let orders = self.workers.iter().filter_map(|(address, worker)| {
+            Some(Change::WorkerOrdered {
+                worker: address.to_string(),
+                order: Some(worker.order?.0),
+            })
+        });
+        let excluded = (self.excluded.iter()).map(|address| Change::WorkerExcluded {
+            worker: address.to_string(),
+            is_excluded: true,
+        });
+        workers.chain(orders).chain(excluded).chain(applications).chain(amnesia).collect()
     }
 
-    /// To be called about once a second.
+    /// To be called once each [`TICK`].
     pub fn handle_tick(&mut self, now: Instant) {
         if now.duration_since(self.last_tick) > MAX_TICK_GAP {
             self.workers.values_mut().for_each(|worker| worker.last_heard = now);
             self.applications.values_mut().for_each(|application| application.last_heard = now);
         }
         self.last_tick = now;
+        // A master may be started long before the workers are sent to it.
+        if self.amnesia.as_ref().is_some_and(|amnesia| amnesia.surveyed.is_empty()) {
+            self.apply(&Change::AmnesiaBegan, now);
+        }
         if self.amnesia.as_ref().is_some_and(|amnesia| now >= amnesia.until) {
             self.record(Change::AmnesiaEnded, now);
         }
@@ -128,6 +147,8 @@ impl Cluster {
         let workers = workers.map(|((address, worker), exclusion)| WorkerSummary {
             address: address.to_string(),
             rack: worker.rack.clone(),
+            state: format!("{:?}", worker.state),
+            order: worker.order.map(|(order, _)| order),
             excluded: exclusion.map(|exclusion| exclusion.to_string()),
             disks: worker.disks.iter().map(DiskSummary::of).collect(),
         });
@@ -136,6 +157,7 @@ impl Cluster {
             shuffles: self.applications.values().map(|it| it.shuffles.len()).sum(),
             estimated_partition_bytes: self.estimate.partition_bytes(),
             workers: workers.collect(),
+            group: None,
         }
     }
 
@@ -144,10 +166,17 @@ impl Cluster {
         let workers = workers.map(|((address, worker), exclusion)| Member {
             address: WorkerAddress::clone(address),
             worker: worker.clone(),
-            is_unfit: exclusion.is_some_and(|why| why != Exclusion::Leaving),
+            is_unfit: exclusion
+                .is_some_and(|why| ![Exclusion::Leaving, Exclusion::ByOperator].contains(&why)),
         });
         let lost = self.lost.clone().into();
-        Roster { workers: workers.collect(), lost, applications: self.applications.clone() }
+        let excluded = self.excluded.clone();
+        Roster {
+            workers: workers.collect(),
+            lost,
+            excluded,
+            applications: self.applications.clone(),
+        }
     }
 
     fn record(&mut self, change: Change, now: Instant) {
@@ -155,7 +184,7 @@ impl Cluster {
         self.unsaved.push(change);
     }
 
-    fn apply(&mut self, change: &Change, now: Instant) {
+    pub fn apply(&mut self, change: &Change, now: Instant) {
         match change {
             Change::SecretSet { application, secret } => {
                 self.touch(application, now).secret = Some(secret.clone())
@@ -194,6 +223,18 @@ impl Cluster {
                 }
             }
             Change::AmnesiaEnded => self.amnesia = None,
+            Change::WorkerExcluded { worker, is_excluded: true } => {
+                self.excluded.extend(worker.parse::<WorkerAddress>())
+            }
+            Change::WorkerExcluded { worker, .. } => {
+                self.excluded.retain(|it| it.to_string() != *worker)
+            }
+            Change::WorkerOrdered { worker, order } => {
+                let address = worker.parse::<WorkerAddress>().ok();
+                if let Some(worker) = address.and_then(|it| self.workers.get_mut(&it)) {
+                    worker.order = order.map(|order| (order, now));
+                }
+            }
             Change::WorkerLeft { worker } => {
                 if let Ok(address) = worker.parse::<WorkerAddress>() {
                     self.workers.remove(&address);
@@ -203,7 +244,7 @@ impl Cluster {
     }
 
     fn exclusions(&self) -> Vec<Option<Exclusion>> {
-        workers::exclusions(&self.workers, self.config.exclusion)
+        workers::exclusions(&self.workers, &self.excluded, self.config.exclusion)
     }
 
     fn announce_exclusions(&mut self) {
@@ -249,7 +290,7 @@ impl Cluster {
         }
         let before: HashSet<_> = self.interrupted.keys().cloned().collect();
         let accepts = |id: &str| self.applications.get(id).is_some_and(|it| it.accepts_interrupts);
-        self.accounts.interrupt(&self.config.quota, accepts, &mut self.interrupted);
+        self.accounts.interrupt(&self.config.rulebook.get(), accepts, &mut self.interrupted);
         for (application, reason) in self.interrupted.iter().filter(|(id, _)| !before.contains(*id))
         {
             self.events.emit(MasterEvent::ApplicationInterrupted {

@@ -95,3 +95,13 @@ fn a_second_restart_does_not_end_the_adoption_early_nor_repeat_it() {
     scene.restart(journal, true);
     assert_eq!(hosts(&scene.application_heartbeat("app", &["b"]).unknown_workers), ["b"]);
 }
+
+#[test]
+fn a_new_master_waits_for_its_first_worker_before_its_time_to_adopt_runs() {
+    let mut scene = Scene::new(&[]);
+    scene.restart(Vec::new(), false);
+    scene.pass_seconds(3600);
+    let holding = WorkerHeartbeat { shuffle_keys: vec!["job-1".into()], ..Default::default() };
+    let reply = scene.cluster.worker_heartbeat(&address("a"), holding, scene.now);
+    assert!(reply.expired_shuffle_keys.is_empty());
+}

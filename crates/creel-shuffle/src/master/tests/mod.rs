@@ -5,6 +5,7 @@ mod limits;
 mod memory;
 mod placement;
 mod quotas;
+mod rulebook;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -20,8 +20,14 @@ const BOOLEAN: Class =
     Class { name: "java.lang.Boolean", serial_version: -3_665_804_199_014_368_530 };
 const CHECK_EXISTENCE: &str =
     "org.apache.celeborn.common.rpc.netty.RpcEndpointVerifier$CheckExistence";
-const RPC_FAILURE: &str = "org.apache.celeborn.common.rpc.netty.RpcFailure";
-const NOT_LEADER: &str = "org.apache.celeborn.common.client.MasterNotLeaderException";
+const RPC_FAILURE: Class = Class {
+    name: "org.apache.celeborn.common.rpc.netty.RpcFailure",
+    serial_version: 2_793_139_166_962_436_434,
+};
+const NOT_LEADER: Class = Class {
+    name: "org.apache.celeborn.common.client.MasterNotLeaderException",
+    serial_version: -2_552_475_565_785_098_271,
+};
 /// What `MasterNotLeaderException` holds in place of an address during an election.
 const NO_LEADER: &str = "leader is not present";
 /// Opens content that is not a Java stream, as the C++ client sends it.
@@ -72,6 +78,19 @@ pub fn encode_reply(body: &RpcBody) -> Bytes {
     put_message(Vec::new(), body)
 }
 
+/// The reply of a master that does not lead. `leader` has the addresses for applications and for workers.
+pub fn encode_redirect(message: &str, leader: Option<[&str; 2]>) -> Bytes {
+    let [public, internal] = leader.unwrap_or([NO_LEADER; 2]).map(Field::Text);
+    let fields = vec![("internalLeaderPeer", internal), ("leaderPeer", public)];
+    let mut out = Vec::new();
+    java::write_object(
+        &mut out,
+        RPC_FAILURE,
+        &[("e", Field::Exception(NOT_LEADER, message, fields))],
+    );
+    out.into()
+}
+
 /// The answer to [`Call::CheckExistence`].
 pub fn encode_existence(exists: bool) -> Bytes {
     let mut out = Vec::new();
@@ -95,7 +114,7 @@ impl Reply {
     pub fn decode(bytes: Bytes) -> Result<Self, ControlError> {
         let graph = java::read(bytes)?;
         let content = graph.root().ok_or_else(no_object)?;
-        if content.class_name() != RPC_FAILURE {
+        if content.class_name() != RPC_FAILURE.name {
             return transport_message(content).map(Self::Message);
         }
         // A `Throwable` without a cause names itself as its cause.
@@ -107,7 +126,7 @@ impl Reply {
             format!("{}: {}", error.class_name(), error.text("detailMessage").unwrap_or(""))
         };
         let cause = chain.iter().map(describe).collect::<Vec<_>>().join(", caused by ");
-        Ok(match chain.iter().find(|error| error.class_name() == NOT_LEADER) {
+        Ok(match chain.iter().find(|error| error.class_name() == NOT_LEADER.name) {
             Some(redirect) => {
                 let leader =
                     redirect.text("internalLeaderPeer").filter(|leader| *leader != NO_LEADER);

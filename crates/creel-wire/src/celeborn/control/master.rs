@@ -192,6 +192,8 @@ pub struct RequestSlots {
     pub host: String,
     #[prost(bool, tag = "5")]
     pub replicate: bool,
+    #[prost(string, tag = "6")]
+    pub request_id: String,
     #[prost(message, required, tag = "8")]
     pub user: UserIdentifier,
     #[prost(bool, tag = "9")]

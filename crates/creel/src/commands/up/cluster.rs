@@ -17,12 +17,13 @@ use creel_linux::{files, machine};
 use creel_model::settings::Source;
 use creel_model::settings::keys::containers::{KEEP_SCRIPT, LOCAL_DIRS, LOG_DIRS};
 use creel_model::settings::keys::enforcement::NODE_MEMORY_LIMIT;
+use creel_model::settings::keys::master::HA_ENABLED;
 use creel_model::settings::keys::worker::STORAGE_DIRS;
 use creel_model::{ByteSize, Events, Settings};
 use creel_net::Listener;
 use creel_scheduler::{Scheduler, SchedulerConfig};
 use creel_settings::Sources;
-use creel_shuffle::master::{Master, MasterConfig};
+use creel_shuffle::master::{Master, MasterConfig, MasterPorts};
 use creel_shuffle::node_local::{Engine, NodeLocal, NodeLocalConfig};
 use creel_store::folder::{UP_CONF, UP_LOGS, UP_SCRATCH};
 
@@ -77,14 +78,13 @@ impl Cluster {
         // A master that was killed remembers shuffles whose applications died with it.
         let master_state = layout.scratch.join("master");
         files::remove_tree(&master_state)?;
-        let config = MasterConfig::from_settings(settings)?;
+        let config = MasterConfig::from_settings(&settings.clone().with(HA_ENABLED.key(), false))?;
         let internal = config.internal_port.map(|_| Listener::bind((LOOPBACK, 0))).transpose()?;
         let internal_address = internal.as_ref().map(Listener::local_addr).transpose()?;
         let master = Master::start(
             config,
             &master_state,
-            Listener::bind((LOOPBACK, 0))?,
-            internal,
+            MasterPorts { public: Listener::bind((LOOPBACK, 0))?, internal, raft: None },
             events(history),
         )?;
 
