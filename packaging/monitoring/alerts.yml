@@ -41,3 +41,15 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The shuffle master at {{ $labels.instance }} has no workers"
+      - alert: CreelShuffleHasNoLeader
+        expr: max by (job) (creel_master_leads) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The shuffle masters of {{ $labels.job }} have no leader, and refuse new shuffles"
+      - alert: CreelShuffleMasterAbsent
+        expr: creel_master_absent_members > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The shuffle master at {{ $labels.instance }} misses a member of its group; see creel status"

@@ -1,4 +1,4 @@
-//! The release build, and its Debian and RPM packages.
+//! The release build, its Debian and RPM packages, and its image.
 
 use std::env::consts::ARCH;
 use std::fs;
@@ -35,6 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
     for format in [Format::Debian, Format::Rpm] {
         println!("{}", format.pack(&binary, args.revision, &folder)?.display());
     }
+    println!("{}", creel_package::pack_image(&binary, &folder)?.display());
     Ok(())
 }
 

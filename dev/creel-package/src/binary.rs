@@ -46,6 +46,15 @@ impl Binary {
     }
 }
 
+/// This machine's, as Debian and OCI name it.
+pub(crate) fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        same => same,
+    }
+}
+
 fn print(path: &Path, arguments: &[&str]) -> Result<String> {
     let output = Command::new(path).args(arguments).output();
     let output = output.with_context(|| format!("cannot run {path:?}"))?;

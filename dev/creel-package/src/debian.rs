@@ -5,16 +5,13 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::binary::architecture;
 use crate::contents::{DATA, PROGRAM, Tree, source};
 use crate::{Binary, tool};
 
 pub fn pack(binary: &Binary, revision: u32, tree: &Tree, folder: &Path) -> Result<PathBuf> {
     let version = format!("{}-{revision}", binary.version);
-    let architecture = match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        same => same,
-    };
+    let architecture = architecture();
     let libgcc = if binary.needs_libgcc { ", libgcc-s1" } else { "" };
     let shell = |script| {
         tool::run(Command::new("sh").args(["-c", script]).current_dir(&tree.root), "findutils")

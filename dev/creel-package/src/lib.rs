@@ -1,8 +1,9 @@
-//! Makes the Debian and RPM packages from a `creel` binary and the files in `packaging/`.
+//! Makes the Debian and RPM packages and the OCI image from a `creel` binary and the files in `packaging/`.
 
 mod binary;
 mod contents;
 mod debian;
+mod image;
 mod rpm;
 mod tool;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 pub use binary::{Binary, Glibc};
+pub use image::pack_image;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

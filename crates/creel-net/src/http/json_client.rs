@@ -49,6 +49,20 @@ impl JsonClient {
         if response.status() == StatusCode::UNAUTHORIZED && negotiation(&response).is_some() {
             response = self.ask_with_ticket(server, path).await?;
         }
+        self.read(response).await
+    }
+
+    /// The same for a server that wants this bearer token.
+    pub async fn get_with_token(
+        &self,
+        server: (&str, u16),
+        path: &str,
+        token: &str,
+    ) -> Result<Vec<u8>, JsonError> {
+        self.read(self.ask(server, path, Some(format!("Bearer {token}"))).await?).await
+    }
+
+    async fn read(&self, response: Response<Incoming>) -> Result<Vec<u8>, JsonError> {
         if response.status() != StatusCode::OK {
             return Err(JsonError::Status(response.version(), response.status()));
         }
@@ -72,7 +86,9 @@ impl JsonClient {
         };
         let initiated = spawn_blocking(initiate).await.map_err(io::Error::from)?;
         let (mut context, token) = initiated.map_err(JsonError::Kerberos)?;
-        let response = self.ask(server, path, Some(token)).await?;
+        let response = self
+            .ask(server, path, Some(format!("Negotiate {}", BASE64_STANDARD.encode(token))))
+            .await?;
         let proof = negotiation(&response).and_then(|text| BASE64_STANDARD.decode(text).ok());
         if response.status() == StatusCode::OK
             && proof.is_none_or(|it| context.finish(&it).is_err())
@@ -86,15 +102,14 @@ impl JsonClient {
         &self,
         (host, port): (&str, u16),
         path: &str,
-        token: Option<Vec<u8>>,
+        authorization: Option<String>,
     ) -> Result<Response<Incoming>, JsonError> {
         let authority =
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let mut request =
             Request::get(path).header(HOST, authority).header(ACCEPT, "application/json");
-        if let Some(token) = token {
-            request = request
-                .header(AUTHORIZATION, format!("Negotiate {}", BASE64_STANDARD.encode(token)));
+        if let Some(authorization) = authorization {
+            request = request.header(AUTHORIZATION, authorization);
         }
         let request = request.body(Body::empty()).map_err(io::Error::other)?;
         let conn = connect(host, port).await?;

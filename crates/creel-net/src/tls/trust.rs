@@ -1,11 +1,13 @@
 //! Which peers' certificates pass.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
@@ -42,6 +44,14 @@ impl TrustStore {
         let load = move || Anchors::read(&store).map_err(|problem| problem.of(&store.path));
         Watched::load(paths, interval, load).map(Self)
     }
+
+    pub fn from_pem(path: PathBuf) -> Result<Self, StoreFileError> {
+        Watched::load(vec![path.clone()], None, move || {
+            let certificates = CertificateDer::pem_file_iter(&path).into_iter().flatten().flatten();
+            Anchors::of(certificates.collect()).map_err(|problem| problem.of(&path))
+        })
+        .map(Self)
+    }
 }
 
 impl Anchors {
@@ -49,7 +59,10 @@ impl Anchors {
         let store = store.parse()?;
         // Java also trusts the certificates of a store's keys, so one file can serve as both stores.
         let own = store.keys.into_iter().filter_map(|key| key.chain.into_iter().next());
-        let certificates: Vec<_> = store.trusted.into_iter().chain(own).collect();
+        Self::of(store.trusted.into_iter().chain(own).collect())
+    }
+
+    fn of(certificates: Vec<CertificateDer<'static>>) -> Result<Self, Problem> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
         let (roots, provider) = (Arc::new(roots), super::provider().into());

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use creel_daemon::admin::{self, Request};
 use creel_daemon::node::drain::DrainStatus;
 
 use super::arguments::DirArg;
+use super::stateful_set;
 use crate::output;
 use crate::progress::Progress;
 
@@ -27,6 +28,9 @@ pub struct Args {
     /// Has the node take work again
     #[arg(long, conflicts_with = "timeout")]
     cancel: bool,
+    /// Does nothing if the Kubernetes pod that $POD names will be started again by its StatefulSet
+    #[arg(long, conflicts_with = "cancel")]
+    unless_kept: bool,
     /// Which of the nodes of `creel up`: its id, or its number from 1
     #[arg(long)]
     node: Option<String>,
@@ -39,6 +43,14 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<()> {
     let dir = args.dir.path()?;
+    if args.unless_kept {
+        let pod = std::env::var("POD").context("--unless-kept needs the pod's name in POD")?;
+        match stateful_set::keeps(&pod) {
+            Ok(true) => return output::print(&format!("{pod} will return, and is not drained\n")),
+            Ok(false) => {}
+            Err(error) => output::remark(&format!("{pod} may not return, so it drains: {error:#}")),
+        }
+    }
     let ask = |draining| admin::ask(&dir, &Request::Drain { node: args.node.clone(), draining });
     let mut status: DrainStatus = ask(Some(!args.cancel))?;
     if !args.cancel {

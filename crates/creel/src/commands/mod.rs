@@ -16,6 +16,7 @@ mod ps;
 mod reload;
 mod resize;
 mod run;
+mod stateful_set;
 mod status;
 mod top;
 mod up;

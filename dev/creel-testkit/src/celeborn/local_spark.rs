@@ -5,6 +5,7 @@ use std::path::Path;
 use std::thread;
 
 use super::{Conf, Endpoints, Steered};
+use crate::java;
 use crate::peers::Installed;
 
 /// Where a job waits for a fault.
@@ -51,8 +52,15 @@ pub struct LocalSpark {
 
 impl LocalSpark {
     pub fn start(spark: &Installed, client_jar: &Path) -> Self {
-        let jvm =
-            Steered::start("celeborn/LocalSpark.java", &[client_jar.to_owned(), spark.classpath()]);
+        Self::start_with(spark, client_jar, "")
+    }
+
+    /// `options` are the JVM's.
+    pub fn start_with(spark: &Installed, client_jar: &Path, options: &str) -> Self {
+        let sources = ["celeborn/LocalSpark.java", "celeborn/Commands.java"];
+        let mut java = java::driver(&sources, &[client_jar.to_owned(), spark.classpath()]);
+        java.env("JAVA_TOOL_OPTIONS", options);
+        let jvm = Steered::of(java);
         Self { expected: run(&jvm, &[], Phase::Reading, || {}), jvm }
     }
 

@@ -102,6 +102,12 @@ pub const JAVA_8: Peer =
 pub const JAVA_25: Peer =
     Peer { name: "openjdk", version: "25.0.1", source: Source::CondaForge("lib/jvm") };
 
+pub const KUBERNETES: Peer =
+    Peer { name: "kubernetes-server", version: "1.34.3", source: Source::CondaForge("bin") };
+pub const ETCD: Peer = Peer { name: "etcd", version: "3.4.16", source: Source::CondaForge("bin") };
+pub const HELM: Peer =
+    Peer { name: "kubernetes-helm", version: "4.2.0", source: Source::CondaForge("bin") };
+
 pub const TPCHGEN: Peer = Peer { name: "tpchgen-cli", version: "4.0.0", source: Source::Pip };
 pub const RUFF: Peer = Peer { name: "ruff", version: "0.17.5", source: Source::Pip };
 pub const MYPY: Peer = Peer { name: "mypy", version: "2.4.1", source: Source::Pip };

@@ -1,0 +1,30 @@
+{{- $master := dict "root" . "role" "master" -}}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ include "creel.service" $master }}
+  labels: {{- include "creel.labels" $master | nindent 4 }}
+spec:
+  serviceName: {{ include "creel.service" $master }}
+  replicas: {{ int .Values.master.replicas }}
+  # No master is ready before the others are up.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- include "creel.labels" $master | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "creel.labels" $master | nindent 8 }}
+      annotations:
+        checksum/settings: {{ include "creel.settings" . | sha256sum | quote }}
+    spec:
+      {{- include "creel.pod" $master | nindent 6 }}
+      automountServiceAccountToken: false
+      nodeSelector: {{ toJson .Values.master.nodeSelector }}
+      containers:
+        - args: [master, --conf=/etc/creel/conf, -Dceleborn.master.ha.node.id=$(POD)]
+          ports:
+            - {name: rpc, containerPort: 9097}
+            - {name: http, containerPort: 9098}
+          {{- include "creel.container" $master | nindent 10 }}
+  volumeClaimTemplates:
+    - {{- include "creel.claim" (set $master "number" 0) | nindent 6 }}
