@@ -58,8 +58,7 @@ async fn health(State(daemon): DaemonState) -> (StatusCode, String) {
 /// Whether new work can reach every role. A master needs no worker for that, since workers may
 /// find it only through a load balancer that waits for this answer.
 async fn ready(State(daemon): DaemonState) -> (StatusCode, String) {
-    let group = daemon.master.as_ref().and_then(Master::group_status);
-    let mut obstacles = Vec::from_iter(master_fault(&daemon).or(group.and_then(|it| it.problem)));
+    let mut obstacles = Vec::from_iter(daemon.master.as_ref().and_then(Master::obstacle));
     for role in daemon.nodes.iter().flat_map(|node| &node.containers) {
         let (summary, yarn) = (role.containers.summary(), role.yarn.status());
         let sickness = (!summary.health.healthy).then_some(summary.health.report);

@@ -22,6 +22,9 @@ impl Alone {
         let (mut recovered, group_log) = (journal::recover(folder)?, folder.join(log::FILE_NAME));
         // It was last a member of a group, which may have known more than it.
         if group_log.exists() {
+            if !config.leaves_group {
+                return Err(MasterError::Member(group_log));
+            }
             let changes = [recovered.changes, log::salvage(folder)?].concat();
             recovered = Recovered { changes, complete: false };
         }

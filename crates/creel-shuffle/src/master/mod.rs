@@ -57,6 +57,12 @@ pub enum MasterError {
     Recovery(#[from] creel_store::ReadError),
     #[error(transparent)]
     Rulebook(#[from] rulebook::RulebookError),
+    #[error(
+        "{0} says that this master belongs to a group, and beside that it would delete live shuffles. \
+         Set celeborn.master.ha.enabled=true, or stop the others and give -D {key}=true once",
+        key = creel_model::settings::keys::master::LEAVES_GROUP.key()
+    )]
+    Member(std::path::PathBuf),
     #[error("cannot serve the shuffle master's port: {0}")]
     Listen(#[from] io::Error),
 }
@@ -138,6 +144,12 @@ impl Master {
             Authority::Alone(alone) => alone.journal.fault(),
             Authority::Group(group) => group.fault(),
         }
+    }
+
+    /// Why it is not ready, if it is not.
+    pub fn obstacle(&self) -> Option<String> {
+        let of_group = || self.group().filter(|it| !it.is_left_out())?.status().problem;
+        self.fault().map(|fault| fault.to_string()).or_else(of_group)
     }
 
     pub fn roster(&self) -> Roster {

@@ -12,6 +12,7 @@ use crate::output;
 use crate::progress::Progress;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const STATEFUL_SET_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Has a node take no new work, and waits until it can be stopped without loss
 ///
@@ -43,9 +44,10 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<()> {
     let dir = args.dir.path()?;
-    if args.unless_kept {
-        let pod = std::env::var("POD").context("--unless-kept needs the pod's name in POD")?;
-        match stateful_set::keeps(&pod) {
+    let pod = args.unless_kept.then(|| std::env::var("POD"));
+    let pod = pod.transpose().context("--unless-kept needs the pod's name in POD")?;
+    if let Some(pod) = &pod {
+        match stateful_set::keeps(pod) {
             Ok(true) => return output::print(&format!("{pod} will return, and is not drained\n")),
             Ok(false) => {}
             Err(error) => output::remark(&format!("{pod} may not return, so it drains: {error:#}")),
@@ -54,12 +56,19 @@ pub fn execute(args: Args) -> Result<()> {
     let ask = |draining| admin::ask(&dir, &Request::Drain { node: args.node.clone(), draining });
     let mut status: DrainStatus = ask(Some(!args.cancel))?;
     if !args.cancel {
-        status = wait(status, args.timeout, || ask(None))?;
+        // The API server may answer again, or the StatefulSet may grow again.
+        let mut asked = Instant::now();
+        status = wait(status, args.timeout, || {
+            let pod = pod.as_ref().filter(|_| asked.elapsed() > STATEFUL_SET_INTERVAL);
+            let is_kept = pod.inspect(|_| asked = Instant::now()).is_some_and(|it| stateful_set::keeps(it).unwrap_or(false));
+            ask(is_kept.then_some(false))
+        })?;
     }
     let (node, left) = (&status.node, summary(&status));
     let (verdict, succeeded) = match (args.cancel, status.draining) {
         (true, false) => (format!("{node} takes work again"), true),
         (true, true) => (format!("{node} drains on, by its shuffle master's order"), false),
+        (false, false) if pod.is_some() => (format!("{node} will return, and drains no more"), true),
         (false, false) => (format!("the drain of {node} was cancelled"), false),
         (false, true) if left.is_empty() => (format!("{node} is drained"), true),
         (false, true) => (format!("the time is up, and {node} drains on; {left}"), false),
@@ -77,7 +86,7 @@ pub fn execute(args: Args) -> Result<()> {
 fn wait(
     mut status: DrainStatus,
     timeout: Option<Duration>,
-    ask: impl Fn() -> Result<DrainStatus>,
+    mut ask: impl FnMut() -> Result<DrainStatus>,
 ) -> Result<DrainStatus> {
     let (started, progress) = (Instant::now(), Progress::new());
     let (mut most, mut noted) = (0, None);

@@ -39,6 +39,8 @@ fn an_api_server_accepts_the_chart_with_every_value_set() {
         api.stateful_set("rss-master")["spec"]["template"]["spec"]["containers"][0]["image"].take();
     assert_eq!(image, concat!("creel:", env!("CARGO_PKG_VERSION")));
 
+    api.helm(&json!({ "master": { "replicas": 1 } })).failure().mentions("must stay a majority");
+
     let placed = json!({ "nodeSelector": { "pool": "a" }, "tolerations": [{ "operator": "Exists" }], "priorityClassName": "high" });
     let mut values = json!({
         "image": { "tag": 2, "pullSecrets": [{ "name": "registry" }] },
@@ -125,7 +127,8 @@ fn spark_shuffles_through_the_image_across_an_upgrade_and_a_scale_in() {
         assert_eq!(hook.exit_status(), None);
     });
     assert_eq!(scaled, jobs.expected);
-    assert_eq!(drain.unwrap().finish().success().mentions("is drained").stderr, "");
+    let drained = drain.unwrap().finish().success().mentions("is drained");
+    assert!(!drained.stderr.contains("may not return"), "{}", drained.report());
     kubelet.stop("rss-worker-1");
     assert_eq!(jobs.run(&endpoints, &conf, Phase::Reading, || {}), jobs.expected);
     kubelet.await_probe("rss-worker-0", "livenessProbe");

@@ -75,7 +75,7 @@ fn rest_writes_are_off_by_default_and_then_need_the_token() {
     let scratch = Scratch::new();
     let file = write_token(&scratch, 0o644);
     let (open, mut guarded) =
-        (Cluster::start(1, &[]), Cluster::start(1, &[("creel.shuffle.admin-token-file", &file)]));
+        (Cluster::start(1, &[]), Cluster::start(1, &[("creel.admin.token-file", &file)]));
     let worker = http::get_json(&format!("{}/api/v1/workers", web(&guarded.workers[0]))).unwrap();
     let body = json!({ "add": [worker], "workers": [worker], "eventType": "IMMEDIATELY", "type": "IMMEDIATELY", "apps": [] });
     let refuses = |cluster: &Cluster, token, status, cause| {
@@ -91,7 +91,7 @@ fn rest_writes_are_off_by_default_and_then_need_the_token() {
             assert!(reply.0 == status && reply.1.contains(cause), "{path}: {reply:?}");
         }
     };
-    refuses(&open, TOKEN, 403, "off until creel.shuffle.admin-token-file is set");
+    refuses(&open, TOKEN, 403, "off until creel.admin.token-file is set");
     refuses(&guarded, TOKEN, 403, "other accounts may use the file");
     write_token(&scratch, 0o640);
     refuses(&guarded, "a token of the operator", 401, "Bearer TOKEN");
@@ -118,7 +118,7 @@ fn rest_writes_are_off_by_default_and_then_need_the_token() {
 fn celeborns_own_rest_client_gives_every_order() {
     let (home, scratch) = (needs_celeborn_home!(), Scratch::new());
     let file = write_token(&scratch, 0o600);
-    let conf = [("creel.shuffle.admin-token-file", &*file)];
+    let conf = [("creel.admin.token-file", &*file)];
     let masters = Masters::start(&conf);
     let mut worker = start_worker(&masters.endpoints(), &conf);
     let leader = masters.await_whole(ALL);

@@ -6,9 +6,10 @@ use std::net::Ipv4Addr;
 use creel_testkit::celeborn::{Driver, JavaMasters, Masters, Shape, start_worker};
 use creel_testkit::peers::{CELEBORN_CLIENT, SPARK};
 use creel_testkit::{Signal, needs_celeborn_home, needs_peer, stored_sample, wait_until};
+use creel_wire::celeborn::control::MASTER_ENDPOINT;
 use serde_json::json;
 
-use crate::{ALL, add_shuffle, connect, expired, others, shuffles};
+use crate::{ALL, add_shuffle, connect, expired, heartbeat, others, shuffles};
 
 const LOOPBACK: Ipv4Addr = Ipv4Addr::LOCALHOST;
 
@@ -83,8 +84,22 @@ fn a_released_journal_becomes_a_groups_state_and_a_members_log_a_single_masters(
 
     masters.members.iter_mut().for_each(|member| drop(member.stop(Signal::KILL)));
     masters.name_members(&[]);
+    masters.members[leader].spawn_again();
+    masters.members[leader].process.finish().failure().mentions("belongs to a group");
+    masters.set("creel.shuffle.leave-group", "true");
+    masters.name_members(&[]);
     masters.members[leader].restart(Signal::KILL);
     holds_the_state(&masters, leader, &["job-1"]);
+
+    // The others return by mistake, and know nothing of what it did alone.
+    add_shuffle(&mut connect(&masters, leader), 2).unwrap();
+    masters.members[leader].stop(Signal::KILL);
+    masters.name_members(ALL);
+    for name in others(leader) {
+        masters.members[name].restart(Signal::KILL);
+    }
+    let mut stale = connect(&masters, masters.await_whole(&others(leader)));
+    assert!(stale.ask(MASTER_ENDPOINT, &heartbeat(&["job-2"])).expired_shuffle_keys.is_empty());
 }
 
 #[test]

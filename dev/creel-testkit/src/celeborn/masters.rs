@@ -36,6 +36,11 @@ impl Masters {
         masters
     }
 
+    /// Adds a key to what [`Self::name_members`] writes.
+    pub fn set(&mut self, key: &str, value: &str) {
+        self.shared += &format!("{key} {value}\n");
+    }
+
     /// Rewrites the settings, which each member reads at its next start. With no names, HA is off.
     pub fn name_members(&self, names: &[usize]) {
         let mut text = format!("celeborn.master.ha.enabled {}\n{}", !names.is_empty(), self.shared);

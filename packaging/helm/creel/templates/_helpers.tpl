@@ -47,7 +47,7 @@ celeborn.worker.fetch.port 9093
 celeborn.worker.replicate.port 9094
 celeborn.dynamicConfig.store.backend FS
 {{- if .Values.adminTokenSecret }}
-creel.shuffle.admin-token-file /etc/creel/admin/token
+creel.admin.token-file /etc/creel/admin/token
 {{- end }}
 {{- range $key, $value := .Values.settings }}
 {{- /* Helm reads every number as a float, and would print a large one with an exponent. */}}

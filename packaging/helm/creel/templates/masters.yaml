@@ -1,4 +1,9 @@
-{{- $master := dict "root" . "role" "master" -}}
+{{- $master := dict "root" . "role" "master" }}
+{{- with lookup "apps/v1" "StatefulSet" .Release.Namespace (include "creel.service" $master) }}
+{{- if le (mul 2 $.Values.master.replicas) (int64 .spec.replicas) }}
+{{- fail "master.replicas must stay a majority of the present masters, or the group would stop" }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

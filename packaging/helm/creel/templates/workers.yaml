@@ -12,6 +12,8 @@ spec:
   serviceName: {{ include "creel.service" $worker }}
   replicas: {{ int $values.replicas }}
   podManagementPolicy: Parallel
+  # DNS may give a restarted worker's old address for 30 s, and the next may hold the other copy.
+  minReadySeconds: 40
   selector:
     matchLabels:
       {{- include "creel.labels" $worker | nindent 6 }}

@@ -35,10 +35,12 @@ settings! {
     HA_RAFT_HOST: Option<Host> = "celeborn.master.ha.node.*.ratis.host", formerly "celeborn.ha.master.node.*.ratis.host";
     /// That member's port for the other masters. It has no authentication, so let only them reach it.
     HA_RAFT_PORT: u16 = "celeborn.master.ha.node.*.ratis.port", default "9872", formerly "celeborn.ha.master.node.*.ratis.port";
+    /// Lets a master that was in a group start alone, with the state in its log.
+    LEAVES_GROUP: bool = "creel.shuffle.leave-group", default "false";
     /// Followers elect another leader after 2.5 to 3 times this long without a word from theirs.
     ELECTION_TIMEOUT: Duration = "creel.shuffle.election-timeout", default "400ms";
     /// A file with the token that REST requests must bear to change anything. Without it they cannot.
-    ADMIN_TOKEN_FILE: Option<PathBuf> = "creel.shuffle.admin-token-file";
+    ADMIN_TOKEN_FILE: Option<PathBuf> = "creel.admin.token-file";
     /// A regular expression that a worker's host must match to register.
     ALLOWED_HOSTS: Option<String> = "celeborn.master.allowWorkerHostPattern";
     /// A regular expression that a worker's host must not match.

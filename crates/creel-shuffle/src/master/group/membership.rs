@@ -106,7 +106,9 @@ impl Group {
         let ready = present.iter().filter(|(_, greeting)| has_caught_up(&greeting.id));
         wanted.extend(ready.map(|(seat, greeting)| (&seat.name, greeting.id)));
         let names = self.config.names();
-        if names.iter().all(|name| wanted.contains_key(name)) {
+        // Those who stay must be able to confirm it, and this master's settings may be stale.
+        let agrees = |(seat, it): &&(&Seat, Greeting)| it.names == names && wanted.contains_key(&seat.name);
+        if present.iter().filter(agrees).count() == names.len() {
             wanted.retain(|name, _| names.contains(name));
         }
 

@@ -12,6 +12,7 @@ mod replica;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -37,6 +38,7 @@ use super::{GroupStatus, JournalError, MasterConfig, MasterError};
 use crate::control::NotLeader;
 
 const ENTRIES_BETWEEN_SNAPSHOTS: u64 = 1000;
+const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One entry of the log.
@@ -72,6 +74,8 @@ pub(super) struct Group {
     raft: Mutex<Option<Raft>>,
     standing: watch::Sender<Standing>,
     leader_heard: Mutex<Option<Instant>>,
+    /// No leader has served since this process started.
+    is_cold: AtomicBool,
     /// Why each member that does not answer is missing.
     absences: Mutex<Vec<String>>,
 }
@@ -90,6 +94,7 @@ impl Group {
             folder: folder.to_owned(),
             raft: Mutex::default(),
             leader_heard: Mutex::default(),
+            is_cold: true.into(),
             absences: Mutex::default(),
             config,
             master,
@@ -167,6 +172,7 @@ impl Group {
 
     fn stand(&self, new: Standing) {
         use Standing::{Follows, Leaderless, Leads};
+        self.is_cold.fetch_and(matches!(new, Leaderless { .. }), Ordering::Relaxed);
         self.standing.send_if_modified(|old| {
             match (&*old, &new) {
                 (Leaderless { .. }, Leaderless { .. }) => return false,
@@ -267,6 +273,9 @@ impl Group {
                     "it is new, and waits for a leader or for all {all} masters to be new and up"
                 )
             }
+            None if self.raft().is_some_and(|it| it.is_leader()) && !self.replica.has_state() => {
+                "it is elected, but cannot read each member's journal; see its log".to_owned()
+            }
             None => format!("a leader needs {} of the {all} masters, with their logs", all / 2 + 1),
         };
         let causes = [&[need], &self.absences.lock()[..]].concat();
@@ -316,6 +325,13 @@ impl Group {
             absences: self.absences.lock().clone(),
             problem,
         }
+    }
+
+    /// Whether a rolling restart may go on to the next member. One that no leader takes in must not
+    /// hold that up, since the others may need the restart to learn of it.
+    pub fn is_left_out(&self) -> bool {
+        let has_waited = matches!(self.standing(), Standing::Leaderless { since } if since.elapsed() > JOIN_TIMEOUT);
+        has_waited && !self.log.read(|it| it.has_begun())
     }
 
     /// Spares clients the wait for an election.

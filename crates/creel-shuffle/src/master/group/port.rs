@@ -54,7 +54,7 @@ impl Group {
                         "it is another master than the one that was there",
                     ));
                 }
-                if own.is_none() {
+                if own.is_none() && matches!(*message, Message::Append(_) | Message::Snapshot(..)) {
                     self.log.write(Record::Joined(group)).await?;
                 }
                 self.pass_to_raft(*message).await

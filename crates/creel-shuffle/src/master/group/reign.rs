@@ -7,6 +7,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use futures_util::StreamExt;
@@ -19,7 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::messages::Request;
 use super::peer::Peer;
-use super::{Changes, Group, Raft, Standing, Types};
+use super::{Changes, Group, RETRY_INTERVAL, Raft, Standing, Types};
 use crate::master::cluster::{Cluster, TICK};
 use crate::master::journal::{Change, Recovered};
 
@@ -75,7 +76,16 @@ impl Mandate<'_> {
         // An earlier reign under this mandate may have left entries, which this one comes after.
         self.confirm(Some(Vec::new())).await?;
         if !replica.has_state() {
-            self.confirm(Some(self.first_state().await?)).await?;
+            let state = self.first_state().await;
+            if let Err(error) = &state {
+                tracing::warn!("the group cannot begin without each member's journal: {error}");
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+            self.confirm(Some(state?)).await?;
+        }
+        // The whole group may have been down while other masters served these workers.
+        if self.group.is_cold.load(Ordering::Relaxed) {
+            self.confirm(Some(vec![Change::AmnesiaBegan])).await?;
         }
         let recovered = Recovered { changes: replica.read(Cluster::snapshot), complete: true };
         let (config, rng) = (master.as_ref().clone(), fastrand::Rng::new());
