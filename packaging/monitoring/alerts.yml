@@ -53,3 +53,31 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The shuffle master at {{ $labels.instance }} misses a member of its group; see creel status"
+      - alert: CreelLocalDiskOutOfUse
+        expr: creel_local_disk_healthy == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.folder }} on {{ $labels.node }} is full, broken or hung"
+      - alert: CreelLogUploadsFail
+        expr: creel_log_uploads_failing == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.node }} cannot upload logs; see creel status"
+      - alert: CreelLogsLost
+        expr: increase(creel_log_uploads_lost_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} deleted logs that it could not upload"
+      - alert: CreelSlowLaunches
+        expr: rate(creel_containers_launch_seconds_total[10m]) > 5 * rate(creel_containers_started_total[10m])
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Launches on {{ $labels.instance }} take over 5 s; look at its disks"
+      - alert: CreelDownloadsFail
+        expr: increase(creel_localization_failures_total[30m]) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps failing to download jobs' files"

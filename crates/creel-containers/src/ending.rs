@@ -2,7 +2,7 @@
 
 use creel_helper::{Blame, Failure};
 use creel_machine::budget::AdmissionError;
-use creel_model::{ByteSize, ExitStatus};
+use creel_model::{ByteSize, EndCause, ExitStatus};
 use serde::{Deserialize, Serialize};
 
 /// A container's end as it is stored and reported. It comes from a [`Cause`], from a limit of the
@@ -11,11 +11,29 @@ use serde::{Deserialize, Serialize};
 pub struct Ending {
     pub exit_status: ExitStatus,
     pub diagnostics: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<EndCause>,
 }
 
 impl Ending {
     pub fn new(exit_status: ExitStatus, diagnostics: impl Into<String>) -> Self {
-        Self { exit_status, diagnostics: diagnostics.into() }
+        Self { exit_status, diagnostics: diagnostics.into(), cause: None }
+    }
+
+    /// For the causes that settle the exit status, which tells the engine whom to blame.
+    pub fn of(cause: EndCause, diagnostics: String) -> Self {
+        let exit_status = match cause {
+            EndCause::OverGrant | EndCause::KernelMemory => ExitStatus::EXCEEDED_PHYSICAL_MEMORY,
+            EndCause::VirtualMemory => ExitStatus::EXCEEDED_VIRTUAL_MEMORY,
+            EndCause::Processes => ExitStatus::EXCEEDED_PROCESS_LIMIT,
+            // YARN has no status for too much disk. That for too much log counts against the job too.
+            EndCause::ApplicationDisk | EndCause::LogSize => ExitStatus::EXCEEDED_LOG_LIMIT,
+            EndCause::Eviction | EndCause::Drain => ExitStatus::PREEMPTED,
+            EndCause::NodeShutdown => ExitStatus::KILLED_BY_RESOURCE_MANAGER,
+            EndCause::Download => ExitStatus::INVALID,
+            _ => ExitStatus::ABORTED,
+        };
+        Self { exit_status, diagnostics, cause: Some(cause) }
     }
 }
 
@@ -28,6 +46,8 @@ pub enum Cause {
     NoRoom(AdmissionError),
     #[error(transparent)]
     Failed(Failure),
+    #[error(transparent)]
+    NotLocalized(Failure),
     #[error("Its application has finished.")]
     ApplicationFinished,
     #[error("The node is shutting down.")]
@@ -65,28 +85,35 @@ pub enum NodeFault {
     FailedLaunches(String),
 }
 
-/// The exit status tells the engine whether to count the end against the job.
 impl From<Cause> for Ending {
     fn from(cause: Cause) -> Self {
-        let exit_status = match &cause {
-            Cause::Refused(NodeFault::Disks(_)) => ExitStatus::DISKS_FAILED,
-            Cause::Refused(_) | Cause::NoRoom(_) => ExitStatus::PREEMPTED,
-            Cause::Failed(failure) => match failure.blame {
-                Blame::Job => ExitStatus::INVALID,
-                Blame::Disk | Blame::HungDisk => ExitStatus::DISKS_FAILED,
-                Blame::Node => ExitStatus::ABORTED,
-            },
-            Cause::ApplicationFinished => ExitStatus::KILLED_AFTER_APPLICATION_END,
-            Cause::Shutdown => ExitStatus::KILLED_BY_RESOURCE_MANAGER,
-            // YARN has no status for too much disk. That for too much log counts against the job too.
-            Cause::OverDiskCap { .. } | Cause::OverLogLimit { .. } => {
-                ExitStatus::EXCEEDED_LOG_LIMIT
-            }
-            Cause::ExitCodeLost | Cause::StartUnrecorded | Cause::WaitedTooLong => {
-                ExitStatus::ABORTED
-            }
-            Cause::ReasonLost(exit_status) => *exit_status,
+        let text = cause.to_string();
+        let of_node = |exit_status, diagnostics| Self {
+            exit_status,
+            diagnostics,
+            cause: Some(EndCause::NodeFault),
         };
-        Self::new(exit_status, cause.to_string())
+        match cause {
+            Cause::Refused(NodeFault::Draining) => Self::of(EndCause::Drain, text),
+            Cause::Refused(NodeFault::Disks(_)) => of_node(ExitStatus::DISKS_FAILED, text),
+            Cause::Refused(NodeFault::FailedLaunches(_)) => of_node(ExitStatus::PREEMPTED, text),
+            Cause::NoRoom(_) => Self::of(EndCause::Eviction, text),
+            Cause::NotLocalized(Failure { blame: Blame::Job, .. }) => {
+                Self::of(EndCause::Download, text)
+            }
+            Cause::Failed(failure) | Cause::NotLocalized(failure) => match failure.blame {
+                Blame::Job => Self::new(ExitStatus::INVALID, text),
+                Blame::Disk | Blame::HungDisk => of_node(ExitStatus::DISKS_FAILED, text),
+                Blame::Node => Self::of(EndCause::NodeFault, text),
+            },
+            Cause::ApplicationFinished => Self::new(ExitStatus::KILLED_AFTER_APPLICATION_END, text),
+            Cause::Shutdown => Self::of(EndCause::NodeShutdown, text),
+            Cause::OverDiskCap { .. } => Self::of(EndCause::ApplicationDisk, text),
+            Cause::OverLogLimit { .. } => Self::of(EndCause::LogSize, text),
+            Cause::ExitCodeLost | Cause::StartUnrecorded | Cause::WaitedTooLong => {
+                Self::of(EndCause::NodeFault, text)
+            }
+            Cause::ReasonLost(exit_status) => Self::new(exit_status, text),
+        }
     }
 }

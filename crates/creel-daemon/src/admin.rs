@@ -20,6 +20,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
+use super::node::NodeOrder;
 use super::state_dir::{DaemonKind, REPAIR_INTERVAL, SocketPath, StateDir};
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
@@ -51,6 +52,10 @@ pub enum Request {
         offsets: BTreeMap<String, u64>,
     },
     FlushHistory,
+    /// For every node of the daemon.
+    Switch {
+        order: NodeOrder,
+    },
     /// For a shuffle master.
     Workers,
     Control {

@@ -9,6 +9,8 @@ pub mod logging;
 pub mod node;
 pub mod preflight;
 pub mod privileges;
+mod reloading;
+pub mod resource_manager;
 mod running;
 pub mod signals;
 pub mod ssl;

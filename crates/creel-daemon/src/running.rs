@@ -9,19 +9,21 @@ use creel_containers::{ContainerLogs, ContainerStatus, Phase};
 use creel_history::listing::{self, ContainerSummary};
 use creel_history::{History, Load};
 use creel_linux::machine::epoch_ms;
-use creel_model::settings::keys::master::ADMIN_TOKEN_FILE;
+use creel_model::settings::keys::daemon::{ADMIN_TOKEN_FILE, ADMIN_USERS};
 use creel_model::{ContainerId, Resources, Settings};
 use creel_scheduler::Scheduler;
 use creel_settings::Sources;
 use creel_shuffle::master::Master;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use tokio::time::MissedTickBehavior;
 
 use super::admin::{self, Request};
-use super::node::Node;
+use super::node::{Node, NodeOrder};
+use super::reloading::FixedSettings;
 use super::status::Status;
-use super::{Roles, log_reader};
+use super::{Roles, log_reader, resource_manager};
 use crate::preflight;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -39,6 +41,13 @@ pub struct Daemon {
     /// The shuffle's keys that were set and are honoured. Any other might hold a secret.
     pub shuffle_settings: Vec<(String, String)>,
     pub admin_token_file: Option<PathBuf>,
+    pub admin_users: Vec<String>,
+    /// The pages of a ResourceManager, which lead on to applications' own.
+    pub resource_manager: Option<String>,
+    /// Where containers of earlier runs may have left logs.
+    pub earlier_log_dirs: Vec<PathBuf>,
+    pub fixed_settings: FixedSettings,
+    pub awaiting_restart: Mutex<Vec<String>>,
     pub node_settings: Box<NodeSettings>,
     pub history: History,
 }
@@ -60,6 +69,13 @@ impl Daemon {
             reloads_from: None,
             shuffle_settings: shuffle_settings.map(|it| (it.key, it.value)).collect(),
             admin_token_file: settings.get(&ADMIN_TOKEN_FILE).ok().flatten(),
+            admin_users: settings.get(&ADMIN_USERS).unwrap_or_default(),
+            resource_manager: resource_manager::web_addresses(settings)
+                .ok()
+                .and_then(|it| it.into_iter().next()),
+            earlier_log_dirs: Vec::new(),
+            fixed_settings: FixedSettings::of(settings),
+            awaiting_restart: Mutex::default(),
             node_settings: Box::new(|settings, _| Ok(settings.clone())),
             history: history.clone(),
         }
@@ -73,6 +89,7 @@ impl Daemon {
             totals: nodes.iter().map(|node| node.totals).sum(),
             http: self.http.clone(),
             nodes,
+            awaiting_restart: self.awaiting_restart.lock().clone(),
             master: self.master.as_ref().map(Master::status),
             scheduler: self.scheduler.as_ref().map(Scheduler::status),
         }
@@ -114,12 +131,15 @@ impl Daemon {
                 Ok(json!(node.status()))
             }
             Request::Drain { node, draining } => {
-                let node = self.node(node.as_deref())?;
-                if let Some(draining) = draining {
-                    let node = node.clone();
-                    spawn_blocking(move || node.order_drain(draining)).await?;
+                let order = NodeOrder { drain: draining, ..NodeOrder::default() };
+                Ok(json!(self.node(node.as_deref())?.obey(order).await?))
+            }
+            Request::Switch { order } => {
+                self.node(Some("1"))?;
+                for node in &self.nodes {
+                    node.obey(order).await?;
                 }
-                Ok(json!(node.drain_status()))
+                Ok(json!(self.status()))
             }
             Request::Reload => Ok(json!(self.reload().await?)),
             Request::Containers { all: false } => Ok(json!(self.containers(false))),
@@ -201,6 +221,11 @@ impl Daemon {
             for (number, node) in (1..).zip(&self.nodes) {
                 node.reload(&(self.node_settings)(&settings, number)?).await?;
             }
+            let changed = self.fixed_settings.changed_in(&settings);
+            if !changed.is_empty() {
+                tracing::warn!("these take effect only at a restart: {}", changed.join(", "));
+            }
+            *self.awaiting_restart.lock() = changed;
             anyhow::Ok(())
         };
         reloaded.await.context("keeping the old settings")?;

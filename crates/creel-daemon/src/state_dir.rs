@@ -92,6 +92,11 @@ impl StateDir {
         }
     }
 
+    pub fn is_claimed(path: &Path, kind: DaemonKind) -> bool {
+        let lock = File::open(path.join(format!("{}.lock", kind.name())));
+        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
     /// The account as which the last daemon of this kind ran here, unless that is `user`. A lock
     /// file of root's in another account's folder was just created, so it names no former owner.
     pub fn former_owner(&self, user: &User) -> std::io::Result<Option<u32>> {

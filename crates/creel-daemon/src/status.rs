@@ -48,6 +48,8 @@ pub struct NodeStatus {
     pub http: String,
     /// What an operator should know, such as limits that cannot be enforced.
     pub warnings: Vec<String>,
+    /// Those of the warnings that keep a role from working.
+    pub faults: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub yarn: Option<creel_yarn::node::NodeStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +73,9 @@ pub struct Status {
     pub totals: Totals,
     pub http: String,
     pub nodes: Vec<NodeStatus>,
+    /// The keys that had changed at the last reload, and take effect only at a restart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaiting_restart: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub master: Option<MasterStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]

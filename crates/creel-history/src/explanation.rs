@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use creel_model::{ByteSize, ContainerId, ExitStatus, Heap};
+use creel_model::{ByteSize, ContainerId, Heap};
 
 use super::story::{ContainerStory, Moment, Shuffled, Story};
 use crate::advice::after;
+use crate::diagnosis;
 use crate::outline::{Outline, Rank};
 
 /// How many containers an application's explanation describes in full. The others are only listed.
 pub(super) const MAX_TOLD_IN_FULL: usize = 3;
 
 pub fn explain(story: &Story) -> String {
-    let mut sections = Vec::new();
+    let lead = String::from_iter(diagnosis::lines(story).iter().map(|line| format!("{line}\n")));
+    let mut sections = Vec::from_iter(Some(lead).filter(|it| !it.is_empty()));
     if !story.timeline.is_empty() {
         sections.push(timeline(&story.timeline, ""));
     }
@@ -38,28 +40,23 @@ pub fn explain(story: &Story) -> String {
     sections.join("\n")
 }
 
-/// Who ended a container.
-pub fn fate(exit_status: Option<ExitStatus>) -> String {
-    let Some(exit_status) = exit_status else { return "has not ended".into() };
-    let words = match exit_status {
-        ExitStatus::SUCCESS => "succeeded",
-        ExitStatus::INVALID => "could not be started",
-        ExitStatus::ABORTED => "was released or lost",
-        ExitStatus::DISKS_FAILED => "was stopped because the node's disks failed",
-        ExitStatus::PREEMPTED => "was evicted, through no fault of its own",
-        ExitStatus::EXCEEDED_VIRTUAL_MEMORY => "was killed by creel for its virtual memory",
-        ExitStatus::EXCEEDED_PHYSICAL_MEMORY => {
-            "was killed by creel for using more memory than its grant"
-        }
-        ExitStatus::KILLED_BY_APPLICATION_MASTER => "was stopped by its application",
-        ExitStatus::KILLED_BY_RESOURCE_MANAGER => "was stopped by the scheduler",
-        ExitStatus::KILLED_AFTER_APPLICATION_END => "was stopped after its application ended",
-        ExitStatus::EXCEEDED_LOG_LIMIT => "was stopped by creel for the size of its logs",
-        ExitStatus::EXCEEDED_PROCESS_LIMIT => "was killed by creel for its processes and threads",
-        ExitStatus(129..=192) => "was ended by a signal that creel did not send",
-        _ => "failed by itself",
+/// A few lines for the end of a run.
+pub fn summary(story: &Story) -> Vec<String> {
+    let total = |figure: fn(&Outline) -> u64| {
+        ByteSize(
+            story.containers.values().map(|it| figure(&it.outline)).fold(0, u64::saturating_add),
+        )
     };
-    format!("{words} ({exit_status})")
+    let (granted, used) = (total(|it| it.resource.memory().0), total(|it| it.peak_memory_bytes));
+    let memory = format!(
+        "Its containers ({}) were granted {granted}, and used {used} at their peaks.",
+        story.containers.len()
+    );
+    [diagnosis::lines(story), vec![memory]].concat()
+}
+
+fn fate(it: &Outline) -> String {
+    it.exit_status.map_or_else(|| it.fate(), |status| format!("{} ({status})", it.fate()))
 }
 
 fn overview(story: &Story) -> String {
@@ -67,7 +64,7 @@ fn overview(story: &Story) -> String {
     let rows = story.containers.iter().map(|(id, ContainerStory { outline: it, .. })| {
         let (granted, peak) = (it.resource.memory(), ByteSize(it.peak_memory_bytes));
         let kind = it.workload.program.to_string();
-        [id.to_string(), kind, granted.to_string(), peak.to_string(), fate(it.exit_status)]
+        [id.to_string(), kind, granted.to_string(), peak.to_string(), fate(it)]
     });
     let table = creel_model::table([heading].into_iter().chain(rows));
     match story.total_omitted(|omitted| omitted.containers) {
@@ -104,7 +101,7 @@ fn shuffles(story: &Story) -> String {
 
 fn container(id: ContainerId, it: &ContainerStory) -> String {
     let Outline { resource, workload, exit_status, peak_memory_bytes, .. } = it.outline;
-    let mut text = format!("{id} {}.\n", fate(exit_status));
+    let mut text = format!("{id} {}.\n", fate(&it.outline));
     let heap = workload.heap.map(|heap| format!(", with a heap of {heap}")).unwrap_or_default();
     let (program, peak) = (workload.program, ByteSize(peak_memory_bytes));
     let _ = writeln!(text, "This {program} of {} was granted {resource}{heap}.", it.user);
@@ -139,7 +136,7 @@ fn container(id: ContainerId, it: &ContainerStory) -> String {
             [load.advertised_bytes, load.granted_bytes, load.used_bytes].map(ByteSize);
         let _ = writeln!(
             text,
-            "\nMeanwhile\n  The machine offered {advertised}. Running containers ({}) were granted {granted} and used {used}.",
+            "\nMeanwhile\n  Just before, the machine offered {advertised}. Running containers ({}) were granted {granted} and used {used}.",
             load.containers
         );
         text += &indented(&timeline(&it.meanwhile, ""));
@@ -170,6 +167,7 @@ fn indented(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use creel_model::ExitStatus;
     use creel_model::events::Event;
     use creel_model::events::enforcement::EnforcementEvent;
 

@@ -3,7 +3,10 @@
 //! It is bounded, survives restarts, and can be read while no daemon runs.
 
 pub mod advice;
+pub mod applications;
 mod brief;
+mod counters;
+pub mod diagnosis;
 pub mod explanation;
 mod index;
 pub mod listing;
@@ -14,8 +17,9 @@ mod reading;
 mod sampler;
 mod store;
 pub mod story;
+pub mod usage;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TryRecvError};
@@ -26,12 +30,13 @@ use bytes::Bytes;
 use creel_linux::machine::epoch_ms;
 use creel_model::events::container::ContainerEvent;
 use creel_model::events::{Event, Severity, Subject};
-use creel_model::{ApplicationId, ContainerId, ExitStatus};
+use creel_model::{ApplicationId, ContainerId};
 use parking_lot::Mutex;
 pub use sampler::{Load, Sample};
 use serde::{Deserialize, Serialize};
 pub use store::Journals;
 
+pub use self::counters::Counters;
 use self::query::Record;
 use self::reader_thread::ReaderThread;
 use self::sampler::Sampler;
@@ -102,8 +107,7 @@ struct HistoryState {
     sampler: Mutex<Sampler>,
     /// The latest notices and warnings, newest first.
     decisions: Mutex<VecDeque<Moment>>,
-    /// How many containers have ended with each exit status.
-    endings: Mutex<BTreeMap<i32, u64>>,
+    counters: Mutex<Counters>,
     /// The last flush that timed out. While it is pending, nobody waits for another.
     overdue_flush: Mutex<Option<Receiver<()>>>,
     /// Anyone who reaches the web port can ask for a pass over the disk, so an operator has a
@@ -117,10 +121,6 @@ impl History {
     pub fn new(state_dir: &Path) -> Self {
         let (requests, pending) = mpsc::sync_channel(MAX_PENDING);
         let (folder, unstarted) = (folder(state_dir), Mutex::new(Some(pending)));
-        // A counter that first appears at 1 shows no increase, and these are the ones to alert on.
-        let watched =
-            [ExitStatus::SUCCESS, ExitStatus::PREEMPTED, ExitStatus::EXCEEDED_PHYSICAL_MEMORY];
-        let endings = Mutex::new(watched.map(|status| (status.0, 0)).into());
         Self(Arc::new(HistoryState {
             for_operators: ReaderThread::new(folder.clone()),
             for_visitors: ReaderThread::new(folder.clone()),
@@ -129,7 +129,7 @@ impl History {
             unstarted,
             sampler: Mutex::default(),
             decisions: Mutex::default(),
-            endings,
+            counters: Counters::new().into(),
             overdue_flush: Mutex::default(),
         }))
     }
@@ -167,8 +167,8 @@ impl History {
     pub fn record(&self, event: &Event) {
         let (subject, severity) = (event.describe().subject(), event.describe().severity());
         let text = event.to_string();
-        if let Event::Container(ContainerEvent::Finished { container, exit_status, .. }) = event {
-            *self.0.endings.lock().entry(exit_status.0).or_default() += 1;
+        self.0.counters.lock().add(event);
+        if let Event::Container(ContainerEvent::Finished { container, .. }) = event {
             let facts = self.0.sampler.lock().finish(*container);
             facts.into_iter().for_each(|fact| self.append(subject, fact));
         }
@@ -196,9 +196,8 @@ impl History {
         self.0.sampler.lock().recent_load()
     }
 
-    /// How many containers have ended with each exit status since the daemon started.
-    pub fn endings(&self) -> Vec<(ExitStatus, u64)> {
-        self.0.endings.lock().iter().map(|(end, count)| (ExitStatus(*end), *count)).collect()
+    pub fn counters(&self) -> Counters {
+        self.0.counters.lock().clone()
     }
 
     pub fn recent_decisions(&self) -> Vec<Moment> {

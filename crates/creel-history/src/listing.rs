@@ -7,7 +7,7 @@ use creel_containers::{ContainerStatus, Phase};
 use creel_linux::machine::epoch_ms;
 use creel_model::events::Event;
 use creel_model::events::container::ContainerEvent;
-use creel_model::{ByteSize, ContainerId, ExitStatus, Heap, Program};
+use creel_model::{ByteSize, ContainerId, EndCause, ExitStatus, Heap, Program};
 use serde::{Deserialize, Serialize};
 
 use crate::Journals;
@@ -23,6 +23,8 @@ pub struct ContainerSummary {
     pub program: Program,
     pub phase: Phase,
     pub exit_status: Option<ExitStatus>,
+    #[serde(default)]
+    pub cause: Option<EndCause>,
     /// What the container was granted.
     pub memory_mb: u64,
     pub vcores: u32,
@@ -46,6 +48,7 @@ impl ContainerSummary {
             program: status.workload.program,
             phase: status.phase,
             exit_status: status.exit_status,
+            cause: None,
             memory_mb: status.resource.memory_mb,
             vcores: status.resource.vcores,
             memory_bytes: status.usage.memory_bytes,
@@ -72,6 +75,7 @@ impl ContainerSummary {
             program: story.outline.workload.program,
             phase: Phase::CleanedUp,
             exit_status: story.outline.exit_status,
+            cause: story.outline.cause,
             memory_mb: story.outline.resource.memory_mb,
             vcores: story.outline.resource.vcores,
             memory_bytes: 0,
@@ -92,7 +96,11 @@ pub fn with_finished(
 ) -> Result<Vec<ContainerSummary>> {
     let past = history.last(MAX_FINISHED, ContainerSummary::ended)?;
     // Of several reports on one container, the latest stays.
-    let by_id: BTreeMap<_, _> = past.into_iter().rev().chain(live).map(|it| (it.id, it)).collect();
+    let mut by_id = BTreeMap::<_, ContainerSummary>::new();
+    for mut container in past.into_iter().rev().chain(live) {
+        container.cause = container.cause.or_else(|| by_id.get(&container.id)?.cause);
+        by_id.insert(container.id, container);
+    }
     let mut listed: Vec<_> = by_id.into_values().collect();
     listed.sort_by_key(|container| container.exit_status.is_some());
     Ok(listed)

@@ -6,21 +6,11 @@ use std::collections::BTreeMap;
 
 use creel_model::events::Event;
 use creel_model::events::container::ContainerEvent;
-use creel_model::{ByteSize, ExitStatus, Resources, Workload};
+use creel_model::{ByteSize, EndCause, ExitStatus, Resources, Workload};
 use serde::{Deserialize, Serialize};
 
 use super::Sample;
 use super::query::{EventData, Record};
-
-/// The ends that the node decides, as opposed to a container's process, its master or the scheduler.
-const KILLS: [ExitStatus; 6] = [
-    ExitStatus::DISKS_FAILED,
-    ExitStatus::PREEMPTED,
-    ExitStatus::EXCEEDED_VIRTUAL_MEMORY,
-    ExitStatus::EXCEEDED_PHYSICAL_MEMORY,
-    ExitStatus::EXCEEDED_LOG_LIMIT,
-    ExitStatus::EXCEEDED_PROCESS_LIMIT,
-];
 
 /// Small, since the first pass over an application holds one for each of its containers.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +20,7 @@ pub struct Outline {
     pub workload: Workload,
     pub finished_ms: Option<u64>,
     pub exit_status: Option<ExitStatus>,
+    pub cause: Option<EndCause>,
     pub peak_memory_bytes: u64,
     /// The most that outlived a collection in its JVM.
     pub peak_live_bytes: u64,
@@ -76,13 +67,19 @@ impl Outline {
             }
             ContainerEvent::Resized { to, .. } => self.resource = to,
             ContainerEvent::Finished {
-                resource, workload, exit_status, peak_memory_bytes, ..
+                resource,
+                workload,
+                exit_status,
+                cause,
+                peak_memory_bytes,
+                ..
             } => {
                 *self = Self {
                     resource,
                     workload,
                     finished_ms: Some(at_ms),
                     exit_status: Some(exit_status),
+                    cause,
                     peak_memory_bytes: self.peak_memory_bytes.max(peak_memory_bytes),
                     peak_live_bytes: self.peak_live_bytes,
                 };
@@ -91,12 +88,51 @@ impl Outline {
         }
     }
 
+    /// Whether it failed or was killed, and the job is to blame.
+    pub fn went_wrong(&self) -> bool {
+        let is_bad = matches!(self.rank(), Rank::Killed { .. } | Rank::Failed { .. });
+        let by_node = [ExitStatus::PREEMPTED, ExitStatus::DISKS_FAILED].map(Some);
+        is_bad && !by_node.contains(&self.exit_status)
+    }
+
+    /// How it ended, to go on from a container as the subject.
+    pub fn fate(&self) -> String {
+        let Some(exit_status) = self.exit_status else { return "has not ended".into() };
+        let words = match exit_status {
+            ExitStatus::SUCCESS => "succeeded",
+            ExitStatus::INVALID => "could not be started",
+            ExitStatus::ABORTED => "was released or lost",
+            ExitStatus::DISKS_FAILED => "was stopped because the node's disks failed",
+            ExitStatus::KILLED_BY_APPLICATION_MASTER => "was stopped by its application",
+            ExitStatus::KILLED_BY_RESOURCE_MANAGER => "was no longer wanted by its application",
+            ExitStatus::KILLED_AFTER_APPLICATION_END => "was stopped after its application ended",
+            ExitStatus(129..=192) => "was ended by a signal that creel did not send",
+            _ => "failed by itself",
+        };
+        // The first release recorded no causes.
+        let implied = match exit_status {
+            ExitStatus::PREEMPTED => Some(EndCause::Eviction),
+            ExitStatus::EXCEEDED_VIRTUAL_MEMORY => Some(EndCause::VirtualMemory),
+            ExitStatus::EXCEEDED_PHYSICAL_MEMORY => Some(EndCause::OverGrant),
+            ExitStatus::EXCEEDED_LOG_LIMIT => Some(EndCause::LogSize),
+            ExitStatus::EXCEEDED_PROCESS_LIMIT => Some(EndCause::Processes),
+            _ => None,
+        };
+        self.cause.or(implied).map_or(words.to_owned(), |cause| cause.to_string())
+    }
+
     pub fn rank(&self) -> Rank {
         let finished_ms = self.finished_ms.unwrap_or(0);
         match self.exit_status {
             None => Rank::Running,
-            Some(end) if KILLS.contains(&end) => Rank::Killed { finished_ms },
-            Some(end) if end.0 > 0 || end == ExitStatus::INVALID => Rank::Failed { finished_ms },
+            Some(end) if end.is_kill() => Rank::Killed { finished_ms },
+            Some(end)
+                if end.0 > 0
+                    || end == ExitStatus::INVALID
+                    || self.cause.is_some_and(EndCause::is_the_jobs) =>
+            {
+                Rank::Failed { finished_ms }
+            }
             Some(_) => Rank::Ended { peak_bytes: Reverse(self.peak_memory_bytes) },
         }
     }
@@ -114,6 +150,9 @@ pub struct Tally {
     pub peak_bytes: u64,
     pub peak_live_bytes: u64,
     pub heap_mb: u64,
+    pub metaspace_mb: u64,
+    pub direct_memory_mb: u64,
+    pub causes: BTreeMap<EndCause, u64>,
 }
 
 impl Tally {
@@ -125,7 +164,12 @@ impl Tally {
         }
         self.peak_bytes = self.peak_bytes.max(container.peak_memory_bytes);
         self.peak_live_bytes = self.peak_live_bytes.max(container.peak_live_bytes);
-        self.heap_mb = self.heap_mb.max(container.workload.heap.map_or(0, ByteSize::as_mb));
+        let Workload { heap, metaspace, direct_memory, .. } = container.workload;
+        let sizes = [&mut self.heap_mb, &mut self.metaspace_mb, &mut self.direct_memory_mb];
+        for (most, size) in sizes.into_iter().zip([heap, metaspace, direct_memory]) {
+            *most = size.map_or(0, ByteSize::as_mb).max(*most);
+        }
+        container.cause.into_iter().for_each(|it| *self.causes.entry(it).or_default() += 1);
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -135,6 +179,9 @@ impl Tally {
         self.peak_bytes = self.peak_bytes.max(other.peak_bytes);
         self.peak_live_bytes = self.peak_live_bytes.max(other.peak_live_bytes);
         self.heap_mb = self.heap_mb.max(other.heap_mb);
+        self.metaspace_mb = self.metaspace_mb.max(other.metaspace_mb);
+        self.direct_memory_mb = self.direct_memory_mb.max(other.direct_memory_mb);
+        add_counts(&mut self.causes, &other.causes);
     }
 
     pub fn containers(&self) -> u64 {
@@ -147,9 +194,9 @@ impl Tally {
     }
 }
 
-fn add_counts<K: Ord + Copy>(counts: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u64>) {
+pub(crate) fn add_counts<K: Ord + Clone>(counts: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u64>) {
     for (key, added) in more {
-        let count = counts.entry(*key).or_default();
+        let count = counts.entry(key.clone()).or_default();
         *count = count.saturating_add(*added);
     }
 }

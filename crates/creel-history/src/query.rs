@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use creel_model::ContainerId;
 use creel_model::events::Event;
+use creel_model::events::scheduler::SchedulerEvent;
+use creel_model::{ApplicationId, ContainerId};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -49,6 +50,20 @@ impl<'a> Record<'a> {
     /// `None` also for an event that this release does not know.
     pub fn event(self) -> Option<Event> {
         self.event_as().map(|EventData { data }| data)
+    }
+
+    /// Only those about an application as a whole. Most records are passed over without parsing.
+    pub fn scheduler_event(self) -> Option<SchedulerEvent> {
+        let may_be_one =
+            self.id(r#""container":""#).is_none() && self.json.contains(r#"{"scheduler":"#);
+        match may_be_one.then(|| self.event())?? {
+            Event::Scheduler(event) => Some(event),
+            _ => None,
+        }
+    }
+
+    pub fn application(self) -> Option<ApplicationId> {
+        self.id(r#""application":""#)?.parse().ok()
     }
 
     pub fn is_warning(self) -> bool {

@@ -43,6 +43,7 @@ impl Story {
         journals.each(&query, |record| {
             origin.get_or_insert_with(|| crc32fast::hash(record.json.as_bytes()));
             let Some(id) = record.container() else {
+                record.scheduler_event().into_iter().for_each(|event| story.heading.add(event));
                 return record.entry().iter().for_each(|entry| story.add(entry, &mut omitted));
             };
             if let Some(listing) = listed.get(&id)
@@ -55,6 +56,7 @@ impl Story {
                 }
             }
         })?;
+        story.is_partial = matches!(id, Id::Container(_));
         story.omitted.extend(origin.filter(|_| !omitted.is_empty()).map(|it| (it, omitted)));
         add_meanwhile(journals, &mut story.containers)?;
         Ok(story)

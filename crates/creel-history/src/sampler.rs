@@ -64,6 +64,10 @@ struct Track {
     /// The readings since the last sample, merged.
     skipped: Option<Sample>,
     unwritten: Vec<Sample>,
+    /// The machine when the container last held about its most. A later reading may show only remains.
+    load: Option<Load>,
+    last_bytes: u64,
+    has_stopped: bool,
 }
 
 impl Sampler {
@@ -91,6 +95,9 @@ impl Sampler {
                 stalls: usage.stalls,
                 heap: *heap,
             };
+            if usage.memory_bytes >= track.last_bytes / 2 {
+                (track.load, track.last_bytes) = (Some(load), usage.memory_bytes);
+            }
             track.offer(sample, started_ms.unwrap_or(at_ms));
             if track.unwritten.len() >= SAMPLES_PER_ENTRY {
                 ready.push((*id, std::mem::take(&mut track.unwritten)));
@@ -98,13 +105,19 @@ impl Sampler {
             self.tracks.insert(*id, track);
         }
         ready.extend(unwritten(&mut earlier));
+        // A container stops running a moment before its end is recorded.
+        earlier.retain(|_, it| !std::mem::replace(&mut it.has_stopped, true));
+        self.tracks.extend(earlier);
         ready
     }
 
     /// The container's unwritten samples and the machine's load, to be stored beside its end.
     pub(super) fn finish(&mut self, container: ContainerId) -> Vec<Fact> {
-        let samples = self.tracks.remove(&container).map(|track| Fact::Samples(track.unwritten));
-        samples.into_iter().chain(self.latest.map(Fact::Load)).collect()
+        let track = self.tracks.remove(&container);
+        let load = track.as_ref().and_then(|it| it.load).or(self.latest);
+        let samples =
+            track.map(|it| Fact::Samples(it.unwritten.into_iter().chain(it.skipped).collect()));
+        samples.into_iter().chain(load.map(Fact::Load)).collect()
     }
 
     pub(super) fn drain(&mut self) -> Vec<(ContainerId, Vec<Sample>)> {

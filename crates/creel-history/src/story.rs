@@ -6,8 +6,9 @@ use std::str::FromStr;
 
 use creel_model::events::Event;
 use creel_model::events::container::ContainerEvent;
+use creel_model::events::scheduler::SchedulerEvent;
 use creel_model::events::worker::WorkerEvent;
-use creel_model::{ApplicationId, ContainerId, Program, Stalls};
+use creel_model::{ApplicationId, ContainerId, EndCause, Program, Stalls};
 use serde::{Deserialize, Serialize};
 
 use super::brief::Brief;
@@ -36,7 +37,17 @@ impl FromStr for Id {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.starts_with("container") {
             true => text.parse().map(Self::Container),
-            false => text.parse().map(Self::Application),
+            // MapReduce's name for the same number.
+            false => text.replacen("job_", "application_", 1).parse().map(Self::Application),
+        }
+    }
+}
+
+impl Id {
+    pub fn application(self) -> ApplicationId {
+        match self {
+            Self::Application(id) => id,
+            Self::Container(id) => id.application(),
         }
     }
 }
@@ -91,6 +102,11 @@ fn shorten(timeline: &mut Vec<Moment>) {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Story {
+    #[serde(flatten)]
+    pub heading: Heading,
+    /// It tells of one container, and not of its whole application.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
     /// What concerns the application as a whole.
     pub timeline: Vec<Moment>,
     pub containers: BTreeMap<ContainerId, ContainerStory>,
@@ -100,6 +116,44 @@ pub struct Story {
     /// so the one that the nodes of `creel up` share counts once.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub omitted: BTreeMap<u32, Omitted>,
+}
+
+/// What only a scheduler knows of an application.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Heading {
+    pub name: Option<String>,
+    /// Such as `succeeded`. Spark says that in client mode, whatever became of the job.
+    pub verdict: Option<String>,
+    /// Of the command under `creel up` that submitted it.
+    pub command_exit: Option<u8>,
+}
+
+impl Heading {
+    pub fn add(&mut self, event: SchedulerEvent) {
+        match event {
+            SchedulerEvent::Accepted { name, .. } => self.name = Some(name),
+            SchedulerEvent::Ended { outcome, .. } => self.verdict = Some(outcome),
+            SchedulerEvent::CommandEnded { code, .. } => self.command_exit = Some(code),
+            _ => {}
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.name = other.name.or(self.name.take());
+        self.verdict = other.verdict.or(self.verdict.take());
+        self.command_exit = other.command_exit.or(self.command_exit);
+    }
+
+    /// How it went, if that is known to be badly.
+    pub fn failure(&self) -> Option<String> {
+        match (self.verdict.as_deref(), self.command_exit) {
+            (_, Some(130)) => Some("was interrupted".into()),
+            (Some(verdict @ ("failed" | "was killed")), _) => Some(verdict.into()),
+            (_, Some(1..)) => Some("failed".into()),
+            _ => None,
+        }
+    }
 }
 
 /// The sums of the containers and shuffles that a story has no room to list.
@@ -116,7 +170,10 @@ pub struct Omitted {
 impl Omitted {
     pub(super) fn add(&mut self, container: &Outline) {
         self.containers += 1;
-        if container.peak_memory_bytes > 0 {
+        if container.peak_memory_bytes > 0
+            || container.cause.is_some_and(EndCause::is_the_jobs)
+                && container.exit_status != Some(creel_model::ExitStatus::INVALID)
+        {
             self.measured.entry(container.workload.program).or_default().add(container);
         }
     }
@@ -194,6 +251,8 @@ impl Story {
         /// The key in `omitted` for the containers that a merge leaves out.
         const MERGED: u32 = 0;
 
+        self.heading.merge(other.heading);
+        self.is_partial |= other.is_partial;
         self.timeline.extend(other.timeline);
         self.timeline.sort_by(|a, b| (a.at_ms, &a.text).cmp(&(b.at_ms, &b.text)));
         self.timeline.dedup();
@@ -226,6 +285,23 @@ impl Story {
             kinds.entry(*program).or_default().merge(tally);
         }
         kinds
+    }
+
+    /// Whether its node stopped under it.
+    pub fn was_cut_short(&self) -> bool {
+        let Heading { verdict, command_exit, .. } = &self.heading;
+        let is_cut = |it: &ContainerStory| it.outline.cause == Some(EndCause::NodeShutdown);
+        verdict.is_none() && command_exit.is_none() && self.containers.values().any(is_cut)
+    }
+
+    /// Whether nothing says that the run did less than all its work.
+    pub fn is_a_whole_run(&self) -> bool {
+        let is_amiss =
+            |it: &ContainerStory| it.outline.went_wrong() || it.outline.exit_status.is_none();
+        !self.is_partial
+            && self.heading.failure().is_none()
+            && !self.was_cut_short()
+            && !self.containers.values().any(is_amiss)
     }
 
     /// One of the figures of what is left out, over all histories.

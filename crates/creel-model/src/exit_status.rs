@@ -27,6 +27,19 @@ impl ExitStatus {
     /// creel's own, since YARN limits no processes. Engines count it against the job.
     pub const EXCEEDED_PROCESS_LIMIT: Self = Self(-110);
 
+    /// Whether the node ended it, as opposed to its own process, its master or the scheduler.
+    pub fn is_kill(self) -> bool {
+        matches!(
+            self,
+            Self::DISKS_FAILED
+                | Self::PREEMPTED
+                | Self::EXCEEDED_VIRTUAL_MEMORY
+                | Self::EXCEEDED_PHYSICAL_MEMORY
+                | Self::EXCEEDED_LOG_LIMIT
+                | Self::EXCEEDED_PROCESS_LIMIT
+        )
+    }
+
     /// The shell's convention for a process that a signal ended.
     pub const fn from_signal(signal: i32) -> Self {
         Self(128 + signal)

@@ -2,6 +2,7 @@
 
 mod access_list;
 pub mod auxiliary;
+mod end_cause;
 pub mod events;
 mod exit_status;
 mod ids;
@@ -13,6 +14,7 @@ mod units;
 mod workload;
 
 pub use access_list::AccessList;
+pub use end_cause::EndCause;
 pub use events::Events;
 pub use exit_status::ExitStatus;
 pub use ids::{ApplicationId, AttemptId, ContainerId, InvalidId};

@@ -12,6 +12,10 @@ pub struct Workload {
     pub program: Program,
     /// The JVM's `-Xmx`.
     pub heap: Option<ByteSize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metaspace: Option<ByteSize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub direct_memory: Option<ByteSize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,13 +49,30 @@ impl Workload {
             () if has("flink.yarn.entrypoint") => Program::FlinkJobManager,
             () => Program::Other,
         };
-        Self { program, heap: commands.iter().rev().find_map(|command| Self::heap_in(command)) }
+        let size = |option| commands.iter().rev().find_map(|command| size_in(command, option));
+        let (metaspace, direct_memory) =
+            (size("-XX:MaxMetaspaceSize="), size("-XX:MaxDirectMemorySize="));
+        Self { program, heap: size("-Xmx"), metaspace, direct_memory }
     }
 
     /// The last `-Xmx` among Java's `options`, which is the one that counts.
     pub fn heap_in(options: &str) -> Option<ByteSize> {
-        let mut words = options.split_whitespace().map(|word| word.trim_matches(['\'', '"']));
-        words.rfind(|word| word.starts_with("-Xmx"))?["-Xmx".len()..].parse().ok()
+        size_in(options, "-Xmx")
+    }
+}
+
+fn size_in(options: &str, option: &str) -> Option<ByteSize> {
+    let mut words = options.split_whitespace().map(|word| word.trim_matches(['\'', '"']));
+    words.rfind(|word| word.starts_with(option))?[option.len()..].parse().ok()
+}
+
+impl Program {
+    /// Whether it steers other containers, whose failures its logs then repeat.
+    pub fn is_master(self) -> bool {
+        matches!(
+            self,
+            Self::SparkDriver | Self::SparkMaster | Self::MapReduceMaster | Self::FlinkJobManager
+        )
     }
 }
 
@@ -79,7 +100,11 @@ mod tests {
     fn the_program_and_its_last_heap_are_read_from_the_command() {
         let reduce =
             "java -Xmx200m '-Xmx2g' org.apache.hadoop.mapred.YarnChild attempt_1_0001_r_0_0";
-        let expected = Workload { program: Program::ReduceTask, heap: Some(ByteSize::gb(2)) };
+        let expected = Workload {
+            program: Program::ReduceTask,
+            heap: Some(ByteSize::gb(2)),
+            ..Workload::default()
+        };
         assert_eq!(Workload::of(&[reduce.into()]), expected);
         assert_eq!(Workload::of(&["sleep".into(), "1".into()]), Workload::default());
     }

@@ -85,6 +85,12 @@ impl Scheduler {
         ]
     }
 
+    /// Those that it remembers, oldest first.
+    pub fn application_ids(&self) -> Vec<creel_model::ApplicationId> {
+        self.driver
+            .with(|cluster, _| cluster.applications().map(|it| it.attempt.id.application).collect())
+    }
+
     pub fn status(&self) -> SchedulerStatus {
         self.driver.with(|cluster, _| SchedulerStatus {
             web: format!("http://{}", self.driver.web_address),

@@ -35,15 +35,15 @@ async fn answer(State(driver): State<Arc<Driver>>, request: Request) -> Response
     };
     let report = driver.with(|cluster, now| {
         let reporter = Reporter { driver: &driver, cluster, now };
-        cluster.application(id).map(|application| reporter.application(application))
+        cluster.application(id).map(|it| (reporter.application(it), it.kills.clone()))
     });
-    let report = match report {
+    let (report, kills) = match report {
         Ok(report) => report,
         Err(refusal) => return (StatusCode::NOT_FOUND, refusal.to_string()).into_response(),
     };
     let base = proxy_base(id);
     match origin(&report) {
-        None => summary(id, &report).into_response(),
+        None => summary(id, &report, kills).into_response(),
         // Relative links need the slash.
         Some(_) if !rest.starts_with('/') => {
             Redirect::temporary(&format!("{base}/{rest}")).into_response()
@@ -75,11 +75,14 @@ fn origin(report: &ApplicationReport) -> Option<Uri> {
     format!("http://{url}").parse().ok().filter(|_| is_served && !url.contains("://"))
 }
 
-fn summary(id: ApplicationId, report: &ApplicationReport) -> String {
+fn summary(id: ApplicationId, report: &ApplicationReport, kills: Option<(u32, String)>) -> String {
     let ApplicationReport { name, diagnostics, original_tracking_url, .. } = report;
     let (state, status) = (report.state(), report.final_status());
+    let kills =
+        kills.map(|(count, why)| format!("Containers killed: {count}. The first:\n{why}\n"));
+    let kills = kills.unwrap_or_default();
     format!(
-        "{id} ({name})\nState: {state:?}\nFinal status: {status:?}\n\
+        "{id} ({name})\nState: {state:?}\nFinal status: {status:?}\n{kills}\
          Its own page: {original_tracking_url}\n\n{diagnostics}\n"
     )
 }

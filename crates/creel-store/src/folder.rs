@@ -8,6 +8,7 @@ pub const HISTORY: &str = "history";
 pub const PORTS: &str = "ports";
 pub const SHUFFLE: &str = "shuffle";
 pub const SPARK_EXECUTORS: &str = "spark-executors";
+pub const SWITCHES: &str = "switches";
 pub const YARN: &str = "yarn";
 pub const MASTER: &str = "master";
 pub const UP_CONF: &str = "conf";
@@ -16,7 +17,7 @@ pub const UP_SCRATCH: &str = "up.tmp";
 
 /// What a node keeps beside its lock and its socket.
 pub const OF_NODE: &[&str] =
-    &[CONTAINERS, DRAINING, HISTORY, PORTS, SHUFFLE, SPARK_EXECUTORS, YARN];
+    &[CONTAINERS, DRAINING, HISTORY, PORTS, SHUFFLE, SPARK_EXECUTORS, SWITCHES, YARN];
 /// What a master keeps beside its lock and its socket.
 pub const OF_MASTER: &[&str] = &[MASTER];
 

@@ -1,6 +1,7 @@
 //! One small program in place of YARN's NodeManager and Celeborn's shuffle worker.
 
 mod commands;
+mod fleet;
 mod output;
 mod progress;
 

@@ -49,8 +49,7 @@ pub fn pack_image(binary: &Binary, folder: &Path) -> Result<PathBuf> {
         json!({ "schemaVersion": 2, "mediaType": media_type, "config": config, "layers": [layer] });
     let mut manifest = add_blob(&layout, manifest.to_string().as_bytes(), "manifest.v1+json")?;
     let name = format!("creel:{version}");
-    manifest["annotations"] =
-        json!({ "org.opencontainers.image.ref.name": version, "io.containerd.image.name": format!("docker.io/library/{name}") });
+    manifest["annotations"] = json!({ "org.opencontainers.image.ref.name": version, "io.containerd.image.name": format!("docker.io/library/{name}") });
     for (file, contents) in [
         ("oci-layout", json!({ "imageLayoutVersion": "1.0.0" })),
         ("index.json", json!({ "schemaVersion": 2, "manifests": [manifest] })),

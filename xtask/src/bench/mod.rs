@@ -4,6 +4,7 @@ mod collectors;
 mod enforcement;
 mod failover;
 mod figure;
+mod fleet;
 mod history;
 mod hung_disk;
 mod log_reading;
@@ -51,6 +52,7 @@ const BENCHMARKS: &[Benchmark] = &[
     shuffle::tls::BENCHMARK,
     slots::BENCHMARK,
     failover::BENCHMARK,
+    fleet::BENCHMARK,
     placement::BENCHMARK,
     shuffle_paths::BENCHMARK,
     overcommit::SORTS,

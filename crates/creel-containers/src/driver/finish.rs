@@ -10,14 +10,14 @@ use creel_helper::{Reply, Request, Signal, layout};
 use creel_linux::process::{ProcessId, Stat};
 use creel_model::events::container::ContainerEvent;
 use creel_model::events::enforcement::EnforcementEvent;
-use creel_model::{ByteSize, ExitStatus};
+use creel_model::{ByteSize, EndCause, ExitStatus, Program};
 
 use super::{DISK_TIMEOUT, Driver, Progress};
 use crate::disks::{Deadline, Disk, finish_on, paths};
 use crate::ending::{Cause, Ending};
 use crate::enforce::Outcome;
 use crate::launch::{NodeAddress, Supervised};
-use crate::logs::{ContainerLogs, diagnostics};
+use crate::logs::{ContainerLogs, diagnostics, symptoms};
 use crate::registry::lifecycle::{Exit, Input};
 
 /// The kills of which the job's own logs say nothing.
@@ -70,8 +70,11 @@ impl Driver {
 
         let mut ending = match (exit, verdict) {
             (Exit::Imposed(ending), _) | (_, Some(ending)) => ending,
-            (Exit::Own(code), None) => self.explain_exit(code).await,
+            (Exit::Own(code), None) => self.explain_exit(code, record.workload.program).await,
         };
+        if record.processes.is_some() {
+            self.look_behind(&mut ending, record.workload.program).await;
+        }
         if let Some(survivor) = survivors.first() {
             let problem = self.explain_survivor(*survivor).await;
             ending.diagnostics =
@@ -79,7 +82,9 @@ impl Driver {
             let container = self.container.id.to_string();
             self.emit(EnforcementEvent::Trouble { container, problem });
         }
-        if ending.exit_status == ExitStatus::EXCEEDED_LOG_LIMIT {
+        if ending.exit_status == ExitStatus::EXCEEDED_LOG_LIMIT
+            && ending.cause != Some(EndCause::ApplicationDisk)
+        {
             self.trim_logs().await;
         }
         if let Some(home) = record.home.filter(|_| record.processes.is_some())
@@ -110,6 +115,7 @@ impl Driver {
             is_application_master: request.is_application_master,
             workload: record.workload,
             exit_status: ending.exit_status,
+            cause: ending.cause,
             diagnostics: ending.diagnostics,
             ran_ms: record.started_ms.map_or(0, |started| now.saturating_sub(started)),
             peak_memory_bytes: usage.peak_memory_bytes,
@@ -172,20 +178,51 @@ impl Driver {
         )
     }
 
-    async fn explain_exit(&self, code: Option<i32>) -> Ending {
+    async fn explain_exit(&self, code: Option<i32>, program: Program) -> Ending {
         let Some(code) = code else { return Cause::ExitCodeLost.into() };
         if code == 0 {
             return Ending::new(ExitStatus::SUCCESS, "");
         }
-        let disks = self.storage().logs.responsive();
-        let (logs, tail_bytes) = (self.logs(paths(&disks)), self.context.config.stderr_tail.0);
-        let read = async {
-            let explain = move || diagnostics::explain_exit(code, &logs, tail_bytes);
-            finish_on(&disks, Deadline::Suspect, disks.first()?.start(explain)).await.ok()
+        let tail_bytes = self.context.config.stderr_tail.0;
+        let explain = move |logs: &_| diagnostics::explain_exit(code, logs, program, tail_bytes);
+        self.read_logs(explain).await.unwrap_or_else(|| explain(&self.logs(Vec::new())))
+    }
+
+    /// A task that has reported its failure is stopped by its master, and an executor outlives its
+    /// failed tasks. Both then end as if all had gone well.
+    async fn look_behind(&self, ending: &mut Ending, program: Program) {
+        let was_stopped = matches!(
+            ending.exit_status,
+            ExitStatus::KILLED_BY_APPLICATION_MASTER
+                | ExitStatus::KILLED_BY_RESOURCE_MANAGER
+                | ExitStatus::KILLED_AFTER_APPLICATION_END
+        );
+        let may_hide_one = match program {
+            Program::SparkExecutor => was_stopped || ending.exit_status == ExitStatus::SUCCESS,
+            _ => was_stopped && program != Program::Other && !program.is_master(),
         };
-        let without_logs = || diagnostics::explain_exit(code, &self.logs(Vec::new()), 0);
-        let text = self.host().timeout(LOGS_TIMEOUT, read).await.flatten();
-        Ending::new(ExitStatus(code), text.unwrap_or_else(without_logs))
+        if may_hide_one
+            && let Some(Some(symptom)) = self.read_logs(move |it| symptoms::find(it, program)).await
+        {
+            let text =
+                format!("{} {}", ending.diagnostics.trim_end(), diagnostics::describe(&symptom));
+            (ending.diagnostics, ending.cause) =
+                (text.trim_start().to_owned(), Some(symptom.cause));
+        }
+    }
+
+    async fn read_logs<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&ContainerLogs) -> T + Send + 'static,
+    ) -> Option<T> {
+        let disks = self.storage().logs.responsive();
+        let logs = self.logs(paths(&disks));
+        let read = async {
+            finish_on(&disks, Deadline::Suspect, disks.first()?.start(move || read(&logs)))
+                .await
+                .ok()
+        };
+        self.host().timeout(LOGS_TIMEOUT, read).await.flatten()
     }
 
     /// Points to the container's page, and leaves the reason where `yarn logs` shows it.

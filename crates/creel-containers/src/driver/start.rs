@@ -50,7 +50,7 @@ impl Driver {
         }
         localize(cache, &request)
             .await
-            .map_or_else(|failure| self.failed(failure), Progress::Localized)
+            .map_or_else(|failure| self.failed(failure, Cause::NotLocalized), Progress::Localized)
     }
 
     pub(super) async fn admit(&self) -> Progress {
@@ -67,12 +67,15 @@ impl Driver {
     }
 
     pub(super) async fn launch(&self, localized: Localized, earlier_attempts: usize) -> Progress {
+        let began_ms = self.host().epoch_ms();
         let supervised = match self.start_supervisor(localized, earlier_attempts).await {
             Ok(supervised) => supervised,
             Err(Failure { blame: Blame::HungDisk, .. }) if earlier_attempts < MAX_STALLS => {
                 return Progress::Plain(Input::Stalled);
             }
-            Err(failure) => return self.failed(failure.within("Cannot launch the container")),
+            Err(failure) => {
+                return self.failed(failure.within("Cannot launch the container"), Cause::Failed);
+            }
         };
         self.context.health.note_launch();
         let (processes, now) = (supervised.processes, self.host().epoch_ms());
@@ -83,7 +86,12 @@ impl Driver {
             now.saturating_sub(record.accepted_ms)
         };
         let (container, pid) = (self.container.id, processes.leader.pid);
-        self.emit(ContainerEvent::Started { container, pid, waited_ms });
+        self.emit(ContainerEvent::Started {
+            container,
+            pid,
+            waited_ms,
+            launch_ms: now.saturating_sub(began_ms),
+        });
         let (context, container) = (self.context.clone(), self.container.clone());
         if let Err(failure) =
             self.context.in_cgroups(move || watch(&context, &container, processes)).await
@@ -156,9 +164,9 @@ impl Driver {
         Supervised::launch(&context.with.helper, launch, status_file, attempt).await
     }
 
-    fn failed(&self, failure: Failure) -> Progress {
+    fn failed(&self, failure: Failure, cause: fn(Failure) -> Cause) -> Progress {
         self.context.health.note_failure(&failure, self.container.record().home.as_ref());
-        Progress::Plain(Input::Failed(Cause::Failed(failure).into()))
+        Progress::Plain(Input::Failed(cause(failure).into()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The enforcer's settings, read and checked once.
 
 use std::path::{Component, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use creel_linux::cgroup::Cgroup;
@@ -8,6 +9,7 @@ use creel_linux::machine;
 use creel_model::events::enforcement::MemoryMode;
 use creel_model::settings::keys::enforcement as keys;
 use creel_model::{ByteSize, SettingError, Settings};
+use parking_lot::Mutex;
 
 use super::limits::{CpuPolicy, NodeMemory, ProcessLimits};
 use super::site_hierarchy;
@@ -18,16 +20,26 @@ const MAX_INTERVAL: Duration = Duration::from_secs(3600);
 /// to report.
 const COMMAND_INTERVAL: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct EnforcerConfig {
     pub(super) cgroups: Cgroups,
     /// `None` for a lone command, whose cgroup goes directly beneath the parent so that its weight
     /// counts against other commands.
     pub(super) node: Option<NodeLimits>,
-    pub(super) mode: MemoryMode,
+    mode: SharedMode,
     pub(super) cpu: CpuPolicy,
     pub(super) virtual_ratio: Option<f64>,
     pub(super) interval: Duration,
+}
+
+/// The one setting here that can change while containers run.
+#[derive(Clone, Debug)]
+struct SharedMode(Arc<Mutex<MemoryMode>>);
+
+impl From<MemoryMode> for SharedMode {
+    fn from(mode: MemoryMode) -> Self {
+        Self(Arc::new(mode.into()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +90,7 @@ impl EnforcerConfig {
                 processes: process_limits(settings, &parent)?,
                 socket_limit_bytes: machine::tcp_pressure_bytes().unwrap_or(u64::MAX),
             }),
-            mode: mode(settings)?,
+            mode: mode(settings)?.into(),
             cpu: cpu_policy(settings, &parent, node_vcores)?,
             virtual_ratio: virtual_ratio(settings)?,
             interval,
@@ -97,11 +109,20 @@ impl EnforcerConfig {
         Self {
             cgroups: Cgroups::BeneathOwn,
             node: None,
-            mode,
+            mode: mode.into(),
             cpu,
             virtual_ratio: None,
             interval: COMMAND_INTERVAL,
         }
+    }
+
+    pub fn mode(&self) -> MemoryMode {
+        *self.mode.0.lock()
+    }
+
+    /// Returns the mode before.
+    pub fn replace_mode(&self, mode: MemoryMode) -> MemoryMode {
+        std::mem::replace(&mut self.mode.0.lock(), mode)
     }
 
     pub fn cores_per_vcore(&self) -> Option<f64> {
@@ -210,14 +231,14 @@ mod tests {
     #[test]
     fn the_defaults_are_strict_memory_and_no_virtual_check() {
         let config = read("unrelated", "key").unwrap();
-        assert_eq!((config.mode, config.virtual_ratio), (MemoryMode::Strict, None));
+        assert_eq!((config.mode(), config.virtual_ratio), (MemoryMode::Strict, None));
         assert_eq!(config.node.unwrap().name, "creel-host-8041");
     }
 
     #[test]
     fn hadoops_keys_choose_the_mode_and_the_virtual_check() {
-        assert_eq!(read(keys::ELASTIC_MEMORY.key(), "true").unwrap().mode, MemoryMode::Elastic);
-        assert_eq!(read(keys::PHYSICAL_CHECK.key(), "false").unwrap().mode, MemoryMode::Elastic);
+        assert_eq!(read(keys::ELASTIC_MEMORY.key(), "true").unwrap().mode(), MemoryMode::Elastic);
+        assert_eq!(read(keys::PHYSICAL_CHECK.key(), "false").unwrap().mode(), MemoryMode::Elastic);
         assert_eq!(read(keys::VIRTUAL_CHECK.key(), "true").unwrap().virtual_ratio, Some(2.1));
     }
 

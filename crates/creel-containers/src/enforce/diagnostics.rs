@@ -5,7 +5,7 @@ use std::time::Instant;
 use creel_linux::cgroup::MemoryUse;
 use creel_model::events::enforcement::EnforcementEvent;
 use creel_model::settings::keys::enforcement as keys;
-use creel_model::{ByteSize, ExitStatus};
+use creel_model::{ByteSize, EndCause};
 
 use super::eviction::Ranked;
 use super::grant::{Grant, Role, Usage};
@@ -59,16 +59,17 @@ pub(super) struct Case<'a> {
 
 impl Case<'_> {
     pub(super) fn verdict(&self, cause: KillReason<'_>) -> Ending {
-        let exit_status = match cause {
+        let kind = match cause {
+            _ if self.is_kernel_memory(cause) => EndCause::KernelMemory,
             KillReason::OverGrant
             | KillReason::KernelAtGrant
             | KillReason::SocketsOverGrant
-            | KillReason::SocketsOverMachine { .. } => ExitStatus::EXCEEDED_PHYSICAL_MEMORY,
-            KillReason::OverProcesses { .. } => ExitStatus::EXCEEDED_PROCESS_LIMIT,
-            KillReason::OverAddressSpace { .. } => ExitStatus::EXCEEDED_VIRTUAL_MEMORY,
+            | KillReason::SocketsOverMachine { .. } => EndCause::OverGrant,
+            KillReason::OverProcesses { .. } => EndCause::Processes,
+            KillReason::OverAddressSpace { .. } => EndCause::VirtualMemory,
             KillReason::Evicted { .. }
             | KillReason::KernelAbove
-            | KillReason::NodeOutOfProcesses { .. } => ExitStatus::PREEMPTED,
+            | KillReason::NodeOutOfProcesses { .. } => EndCause::Eviction,
         };
         let mut lines = vec![self.headline(cause)];
         if !matches!(
@@ -88,7 +89,7 @@ impl Case<'_> {
             lines.extend(self.ranking(ranking));
         }
         lines.push(self.advice(cause));
-        Ending { exit_status, diagnostics: lines.join("\n") }
+        Ending::of(kind, lines.join("\n"))
     }
 
     /// Spark's `YarnAllocator` looks for "X of Y physical memory used", or "virtual".
@@ -324,7 +325,7 @@ Memory: peak 1.5 GB; anonymous 512 MB, shared and tmpfs 1 GB, swap 0 B. Not coun
 Largest processes: java (pid 7) 500 MB.
 Growth: 512 MB 2.00 s before, 1.5 GB 0.00 s before.
 To give it more, raise spark.executor.memoryOverhead or mapreduce.map.memory.mb.";
-        let Ending { exit_status, diagnostics } = verdict(KillReason::OverGrant);
+        let Ending { exit_status, diagnostics, .. } = verdict(KillReason::OverGrant);
         assert_eq!((exit_status.0, diagnostics.as_str()), (-104, expected));
     }
 

@@ -66,11 +66,19 @@ impl Hierarchy {
         self.containers.set_cpu_cap(config.cpu.node_cap())?;
         self.containers.set_process_limit(node.processes.node)?;
 
+        self.limit_memory(config, node)
+    }
+
+    pub(super) fn limit_memory(
+        &self,
+        config: &EnforcerConfig,
+        node: &NodeLimits,
+    ) -> io::Result<()> {
         // After a restart with a lower limit, evictions must come before the kernel's kills.
         let in_use = self.containers.memory_gauge()?.map(|gauge| gauge.read()).transpose()?;
         let in_use = in_use.map_or(0, |memory| memory.used_bytes() + memory.kernel_bytes);
         let limit = node.memory.limit_bytes.max(in_use) + node.memory.headroom_bytes;
-        self.containers.set_memory_limit((config.mode != MemoryMode::Observe).then_some(limit))
+        self.containers.set_memory_limit((config.mode() != MemoryMode::Observe).then_some(limit))
     }
 }
 

@@ -88,7 +88,7 @@ impl Enforcer {
     pub fn new(config: EnforcerConfig, events: Events) -> io::Result<Self> {
         let watch_list = Arc::new(WatchList::new()?);
         let hierarchy = Hierarchy::create(&config)?;
-        let (cpu, mode) = (config.cpu, config.mode);
+        let (cpu, mode) = (config.cpu, config.mode());
         if let Some(node) = &config.node {
             let CpuPolicy { cpus, percent, .. } = cpu;
             let (cores, memory) = (cpu.node_cores(), ByteSize(node.memory.limit_bytes));
@@ -158,6 +158,24 @@ impl Enforcer {
         self.change_cpu(|policy| policy.node_vcores = vcores);
     }
 
+    /// Also for the containers that run.
+    pub fn set_mode(&self, mode: MemoryMode) -> io::Result<()> {
+        let EnforcerState { config, hierarchy, watch_list, events, .. } = &*self.0;
+        if config.replace_mode(mode) == mode {
+            return Ok(());
+        }
+        events.emit(EnforcementEvent::ModeChanged { mode });
+        for container in watch_list.containers() {
+            match container.follow_mode() {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    container.report_trouble(error)
+                }
+                _ => watch_list.examine_soon(container.key),
+            }
+        }
+        config.node.iter().try_for_each(|node| hierarchy.limit_memory(config, node))
+    }
+
     pub fn set_cores_per_vcore(&self, cores: Option<f64>) {
         self.change_cpu(|policy| policy.cores_per_vcore = cores);
     }
@@ -176,7 +194,7 @@ impl Enforcer {
         let cores: f64 = containers.iter().map(|container| container.usage().cpu_cores).sum();
         let cpu_percent = cpu.lock().node_cap().map_or(0.0, |cap| (100.0 * cores / cap).min(100.0));
         let evicted_bytes =
-            if config.mode == MemoryMode::Observe { 0 } else { watch_list.evicted_bytes() };
+            if config.mode() == MemoryMode::Observe { 0 } else { watch_list.evicted_bytes() };
         Load { own_size, granted, used_bytes, limit_bytes, cpu_percent, evicted_bytes }
     }
 
@@ -189,7 +207,7 @@ impl Enforcer {
         let EnforcerState { config, hierarchy, cpu, .. } = &*self.0;
         let cpu = *cpu.lock();
         EnforcerStatus {
-            memory_mode: config.mode,
+            memory_mode: config.mode(),
             memory_cgroup: hierarchy.containers.version(Controller::Memory),
             cpu_cgroup: hierarchy.containers.version(Controller::Cpu),
             pids_cgroup: hierarchy.containers.version(Controller::Pids),

@@ -54,6 +54,7 @@ struct State {
     watch: Option<Watch>,
     /// Why the container is killed. In observe mode this is only noted, and nothing is killed.
     verdict: Option<Ending>,
+    is_only_noted: bool,
     killer: Option<JoinHandle<()>>,
     is_unreadable: bool,
 }
@@ -82,6 +83,7 @@ impl WatchedContainer {
             history,
             watch: None,
             verdict: None,
+            is_only_noted: false,
             killer: None,
             is_unreadable: false,
         };
@@ -128,7 +130,20 @@ impl WatchedContainer {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
             other => other?,
         }
-        if self.config.mode == MemoryMode::Observe { Ok(()) } else { self.cgroup.die_together() }
+        self.cgroup.set_die_together(self.config.mode() != MemoryMode::Observe)
+    }
+
+    /// What observe mode only noted is judged anew.
+    pub(super) fn follow_mode(&self) -> io::Result<()> {
+        let is_watched = {
+            let state = &mut *self.state.lock();
+            if std::mem::take(&mut state.is_only_noted) {
+                state.verdict = None;
+            }
+            state.watch.is_some()
+        };
+        self.limit_memory()?;
+        if is_watched { self.set_alarm() } else { Ok(()) }
     }
 
     /// A lone command has neither a limit on processes nor neighbours to share the disks with.
@@ -183,7 +198,7 @@ impl WatchedContainer {
         }
         let version = self.cgroup.version(Controller::Memory);
         let is_limit_polled =
-            version == Some(Version::V1) && self.config.mode == MemoryMode::Strict;
+            version == Some(Version::V1) && self.config.mode() == MemoryMode::Strict;
         let floor = if version.is_some() { MIN_CGROUP_DELAY } else { MIN_PROCESS_TREE_DELAY };
         state.history.reading_delay(granted, is_limit_polled).max(floor)
     }
@@ -226,7 +241,7 @@ impl WatchedContainer {
         self.read_stalls(&mut state);
         self.publish(&state, now);
         state.watch = None;
-        let verdict = state.verdict.clone().filter(|_| self.config.mode != MemoryMode::Observe);
+        let verdict = state.verdict.clone().filter(|_| !state.is_only_noted);
         let (usage, killer) = (state.history.usage, state.killer.take());
         drop(state);
         if let Some(killer) = killer {
@@ -248,7 +263,7 @@ impl WatchedContainer {
 
     /// The grant, if passing it is fatal.
     fn held_grant(&self) -> Option<u64> {
-        (self.config.mode == MemoryMode::Strict).then(|| self.state.lock().grant.memory_bytes)
+        (self.config.mode() == MemoryMode::Strict).then(|| self.state.lock().grant.memory_bytes)
     }
 
     /// Takes a reading, and adds it to the history.
@@ -274,7 +289,7 @@ impl WatchedContainer {
     }
 
     fn overrun(&self, reading: &Reading, granted_bytes: u64) -> Option<KillReason<'static>> {
-        if self.config.mode != MemoryMode::Elastic && reading.physical.exceeds(granted_bytes) {
+        if self.config.mode() != MemoryMode::Elastic && reading.physical.exceeds(granted_bytes) {
             return Some(KillReason::OverGrant);
         }
         let cause = self.too_many_processes(reading);
@@ -303,7 +318,7 @@ impl WatchedContainer {
         // A healthy container close to its grant must not die of the few buffers that it needs.
         let is_over_grant = socket_bytes > headroom(granted_bytes)
             && reading.memory.used_bytes() + socket_bytes > granted_bytes;
-        if is_over_grant && self.config.mode != MemoryMode::Elastic {
+        if is_over_grant && self.config.mode() != MemoryMode::Elastic {
             return Some(KillReason::SocketsOverGrant);
         }
         let limit_bytes = self.config.node.as_ref()?.socket_limit_bytes;
@@ -330,7 +345,7 @@ impl WatchedContainer {
     }
 
     fn judge_kernel_kill(&self, state: &mut State, reading: &Reading, now: Instant) {
-        let mode = self.config.mode;
+        let mode = self.config.mode();
         if reading.oom_kills == 0 || state.verdict.is_some() || mode == MemoryMode::Observe {
             return;
         }
@@ -354,9 +369,11 @@ impl WatchedContainer {
         let is_lone_command = self.config.node.is_none();
         let case = Case { grant: &state.grant, history: &state.history, is_lone_command, now };
         let verdict = case.verdict(cause);
-        let (container, Ending { exit_status, diagnostics }) = (self.name.clone(), verdict.clone());
+        let (container, Ending { exit_status, diagnostics, .. }) =
+            (self.name.clone(), verdict.clone());
         state.verdict = Some(verdict.clone());
-        if self.config.mode == MemoryMode::Observe {
+        state.is_only_noted = self.config.mode() == MemoryMode::Observe;
+        if state.is_only_noted {
             let event = EnforcementEvent::WouldHaveKilled { container, exit_status, diagnostics };
             return self.events.emit(event);
         }

@@ -1,13 +1,19 @@
 //! The text that tells a job's owner why a container's own process failed.
 
 use creel_helper::layout;
+use creel_model::{EndCause, ExitStatus, Program};
 
 use super::files::ContainerLogs;
+use super::symptoms::{self, Symptom};
+use crate::ending::Ending;
 
 /// Keeps the phrases of Hadoop's `ContainerLaunch`, which people search for and tools match.
-pub fn explain_exit(code: i32, logs: &ContainerLogs, tail_bytes: u64) -> String {
+pub fn explain_exit(code: i32, logs: &ContainerLogs, program: Program, tail_bytes: u64) -> Ending {
+    let symptom = symptoms::find(logs, program);
     let mut text = format!("Container exited with a non-zero exit code {code}.");
     text += match code {
+        // Spark has a JVM that runs out of memory send itself a signal.
+        _ if symptom.is_some() => "",
         126 | 127 => {
             " The shell could not run the command. Check its path, and JAVA_HOME on this node."
         }
@@ -19,6 +25,10 @@ pub fn explain_exit(code: i32, logs: &ContainerLogs, tail_bytes: u64) -> String 
         }
         _ => "",
     };
+    text.extend(symptom.as_ref().map(|it| format!(" {}", describe(it))));
+    let cause = symptom
+        .map(|it| it.cause)
+        .or(matches!(code, 126 | 127).then_some(EndCause::MissingCommand));
     let files = logs.files();
     let latest = |word: &str| {
         let named =
@@ -36,7 +46,12 @@ pub fn explain_exit(code: i32, logs: &ContainerLogs, tail_bytes: u64) -> String 
             text += &format!("\nLast {bytes} bytes of {name} :\n{tail}");
         }
     }
-    text
+    Ending { exit_status: ExitStatus(code), diagnostics: text, cause }
+}
+
+/// The job's words get a line of their own, since everyone may see the first.
+pub fn describe(Symptom { cause, file, line }: &Symptom) -> String {
+    format!("It {cause}.\nIn {file}: {line}")
 }
 
 /// Cuts from the middle, since the start names the cause and the end holds the last words.

@@ -39,6 +39,12 @@ pub struct LogEntry {
 }
 
 impl ContainerLogs {
+    /// Those of an ended container that no node remembers, so that its user is not known.
+    pub fn left_in(log_dirs: Vec<PathBuf>, id: ContainerId) -> Self {
+        let exit_status = Some(ExitStatus::INVALID);
+        Self { id, user: String::new(), is_application_master: false, exit_status, log_dirs }
+    }
+
     /// The regular files, by name. Of two with one name, that in the first log dir counts.
     pub fn files(&self) -> Vec<LogFile> {
         let folder = self.relative_folder();

@@ -5,6 +5,7 @@ pub mod diagnostics;
 mod files;
 mod limit;
 mod rolled;
+pub(crate) mod symptoms;
 
 pub use aggregator::{Aggregated, ApplicationLogs, LogAggregator, RollingAggregator, UploadStatus};
 pub use files::{ContainerLogs, LogEntry, LogFile};

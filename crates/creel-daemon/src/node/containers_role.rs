@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use creel_containers::enforce::{Enforcer, EnforcerConfig};
+use creel_containers::enforce::{Enforcer, EnforcerConfig, MemoryMode};
 use creel_containers::{Containers, ContainersConfig, Dependencies, Helper, NodeAddress, Shutdown};
 use creel_linux::user::User;
 use creel_machine::budget::{Budget, BudgetConfig};
@@ -16,9 +16,11 @@ use creel_model::{ByteSize, Events, Settings};
 use creel_net::Listener;
 use creel_yarn::aggregation::{AggregationConfig, Aggregator, UploadLink};
 use creel_yarn::node::{self as yarn, Departure, NodeConfig, NodeParts};
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::steering::Steering;
+use super::switches::{NodeOrder, Switches};
 use super::{ShuffleRole, Stop, drain, stable_name};
 use crate::listeners::{Listeners, Web, interface, node_name, web_address};
 use crate::status::NodeStatus;
@@ -28,6 +30,7 @@ pub struct PrivilegedSetup {
     config: ContainersConfig,
     yarn: NodeConfig,
     aggregation: Option<AggregationConfig>,
+    configured: (BudgetConfig, MemoryMode),
     budget: Budget,
     enforcer: EnforcerGuard,
     helper: Helper,
@@ -53,16 +56,18 @@ impl PrivilegedSetup {
         let config = ContainersConfig::from_settings(settings)?;
         let yarn = NodeConfig::from_settings(settings)?;
         let aggregation = AggregationConfig::from_settings(settings)?;
-        let budget = Budget::new(BudgetConfig::from_settings(settings)?.unwrap_or_default());
+        let overcommit = BudgetConfig::from_settings(settings)?.unwrap_or_default();
+        let budget = Budget::new(overcommit);
         let vcores = yarn.size(&dir.join(creel_store::folder::YARN)).vcores;
         let limits = EnforcerConfig::from_settings(settings, &stable_name(dir), vcores)?;
+        let configured = (overcommit, limits.mode());
         let enforcer = EnforcerGuard(Enforcer::new(limits, events)?);
         enforcer.0.status().unenforced.iter().for_each(|gap| tracing::warn!("{gap}"));
         if let Some(user) = daemon {
             enforcer.0.delegate_to(user.uid, user.gid)?;
         }
         let helper = Helper::start(config.helper(daemon))?;
-        Ok(Self { config, yarn, aggregation, budget, enforcer, helper })
+        Ok(Self { config, yarn, aggregation, configured, budget, enforcer, helper })
     }
 
     pub(super) fn bind(
@@ -105,7 +110,15 @@ impl BoundContainersRole {
         events: Events,
     ) -> Result<ContainersRole> {
         let Self { setup, host, listener, http_scheme } = self;
-        let PrivilegedSetup { config, yarn, aggregation, budget, enforcer, helper } = setup;
+        let PrivilegedSetup { config, yarn, aggregation, configured, budget, enforcer, helper } =
+            setup;
+        // Before any container is adopted.
+        let switches = Switches::load(dir)?;
+        if switches != Switches::default() {
+            let (overcommit, mode) = switches.applied_to(configured);
+            budget.configure(overcommit);
+            enforcer.0.set_mode(mode)?;
+        }
         let uploads = Arc::new(UploadLink::default());
         let node = NodeAddress {
             host: host.clone(),
@@ -153,7 +166,16 @@ impl BoundContainersRole {
                 let _ = tokio::task::spawn_blocking(move || limits.set_node_vcores(vcores)).await;
             }
         }));
-        Ok(ContainersRole { containers, yarn, helper, budget, enforcer, _follow_size })
+        Ok(ContainersRole {
+            containers,
+            yarn,
+            helper,
+            budget,
+            enforcer,
+            choices: Mutex::new((configured, switches)),
+            changing: Default::default(),
+            _follow_size,
+        })
     }
 }
 
@@ -163,6 +185,10 @@ pub struct ContainersRole {
     pub helper: Helper,
     budget: Budget,
     enforcer: EnforcerGuard,
+    /// What the settings say, and what is switched off over them.
+    choices: Mutex<((BudgetConfig, MemoryMode), Switches)>,
+    /// Held while those are applied, so that the last change wins.
+    changing: tokio::sync::Mutex<()>,
     _follow_size: AbortOnDropHandle<()>,
 }
 
@@ -173,7 +199,23 @@ impl ContainersRole {
         status.totals.memory_mb = yarn.advertised.memory_mb;
         status.totals.vcores = yarn.advertised.vcores;
         status.totals.containers_running = summary.running as u64;
+        let sickness =
+            (!summary.health.healthy).then(|| format!("unhealthy: {}", summary.health.report));
+        status.faults.extend(sickness);
         status.warnings.extend(yarn.problem.clone());
+        for disk in
+            summary.local_dirs.iter().chain(&summary.log_dirs).filter(|it| !it.reason.is_empty())
+        {
+            status.warnings.push(format!("{} is out of use: {}", disk.path.display(), disk.reason));
+        }
+        status.warnings.extend(self.choices.lock().1.warnings());
+        let real = creel_linux::machine::usable_memory_bytes().map(ByteSize).ok();
+        if let Some(real) =
+            real.filter(|it| yarn.configured != Some(yarn.size) && yarn.size.memory() > *it)
+        {
+            let size = yarn.size.memory();
+            status.warnings.push(format!("it was resized to {size}, but the machine has {real}; `creel resize --reset` undoes that"));
+        }
         status
             .warnings
             .extend(summary.refusing.iter().map(|why| format!("no new containers: {why}")));
@@ -203,11 +245,32 @@ impl ContainersRole {
         let limits = EnforcerConfig::from_settings(settings, "", self.yarn.status().size.vcores)?;
         let budget = BudgetConfig::from_settings(settings)?.unwrap_or_default();
         self.yarn.reload(&yarn).await?;
-        self.budget.configure(budget);
+        self.choices.lock().0 = (budget, limits.mode());
+        self.apply_choices().await?;
         let enforcer = self.enforcer.0.clone();
         tokio::task::spawn_blocking(move || enforcer.set_cores_per_vcore(limits.cores_per_vcore()))
             .await?;
         Ok(())
+    }
+
+    pub(super) async fn switch(&self, order: NodeOrder, dir: &Path) -> Result<()> {
+        {
+            let switches = &mut self.choices.lock().1;
+            switches.overcommit_off = order.overcommit.map_or(switches.overcommit_off, |it| !it);
+            switches.kills_off = order.kills.map_or(switches.kills_off, |it| !it);
+        }
+        self.apply_choices().await?;
+        let _turn = self.changing.lock().await;
+        let (switches, dir) = (self.choices.lock().1, dir.to_owned());
+        tokio::task::spawn_blocking(move || switches.store(&dir)).await?
+    }
+
+    async fn apply_choices(&self) -> Result<()> {
+        let _turn = self.changing.lock().await;
+        let (configured, switches) = *self.choices.lock();
+        let ((budget, mode), enforcer) = (switches.applied_to(configured), self.enforcer.0.clone());
+        self.budget.configure(budget);
+        Ok(tokio::task::spawn_blocking(move || enforcer.set_mode(mode)).await??)
     }
 
     pub(super) async fn stop(&self, how: Stop) {

@@ -5,6 +5,7 @@ pub mod drain;
 mod services;
 mod shuffle_role;
 mod steering;
+mod switches;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use creel_yarn::web::LogAccess;
 pub use services::Services;
 use shuffle_role::BoundShuffleRole;
 pub use shuffle_role::{ShuffleRole, prepare_storage, storage_folders};
+pub use switches::NodeOrder;
 
 use super::listeners::{ChosenPorts, Listeners, Web};
 use super::status::NodeStatus;
@@ -138,6 +140,7 @@ impl Node {
         self.containers.iter().for_each(|role| role.describe(&mut status));
         self.shuffle.iter().for_each(|role| role.describe(&mut status));
         status.warnings.extend(self.web.warnings());
+        status.warnings.splice(..0, status.faults.clone());
         status.node_local = self.node_local.as_ref().map(NodeLocal::status);
         status
     }
@@ -152,6 +155,18 @@ impl Node {
             Some(role) => role.reload(settings).await,
             None => Ok(()),
         }
+    }
+
+    /// Returns how its drain stands.
+    pub async fn obey(self: &Arc<Self>, order: NodeOrder) -> Result<drain::DrainStatus> {
+        if order.overcommit.or(order.kills).is_some() {
+            self.containers_role()?.switch(order, &self.dir).await?;
+        }
+        if let Some(draining) = order.drain {
+            let node = self.clone();
+            tokio::task::spawn_blocking(move || node.order_drain(draining)).await?;
+        }
+        Ok(self.drain_status())
     }
 
     pub fn containers_role(&self) -> Result<&ContainersRole> {

@@ -138,6 +138,8 @@ impl ShuffleRole {
         let worker = self.worker.status();
         status.totals.shuffle_pushed_bytes += worker.counters.pushed_bytes.get();
         status.totals.shuffle_served_bytes += worker.counters.served_bytes.get();
+        status.faults.extend(self.worker.fault());
+        status.warnings.extend(self.worker.link().status().problem);
         status.shuffle = Some(worker);
     }
 

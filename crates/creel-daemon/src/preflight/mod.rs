@@ -4,6 +4,7 @@ mod choices;
 mod class_paths;
 mod cure;
 mod file_systems;
+mod ignored;
 pub mod login;
 pub mod machine;
 mod shuffle_tls;
@@ -14,6 +15,7 @@ mod web_port;
 
 use anyhow::{Result, ensure};
 use creel_model::Settings;
+pub use ignored::Effect;
 pub use support::{JudgedSetting, Support, judge};
 
 use crate::Roles;
@@ -39,7 +41,10 @@ pub fn admit(settings: &Settings, roles: Roles) -> Result<()> {
     }
     if !foreign.is_empty() {
         let keys: Vec<_> = foreign.iter().map(|setting| setting.key.as_str()).collect();
-        tracing::info!("leaving these settings to other programs: {}", keys.join(", "));
+        tracing::info!(
+            "leaving aside these settings, which are for other programs or not needed: {}",
+            keys.join(", ")
+        );
     }
     Ok(())
 }

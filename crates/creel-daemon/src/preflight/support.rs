@@ -12,14 +12,12 @@ use creel_yarn::aggregation::AggregationConfig;
 use creel_yarn::timeline;
 use serde::Serialize;
 
+use super::ignored::{self, Effect};
 use super::{choices, unsupported};
 use crate::Roles;
 use crate::web::Protection;
 
 const HIDDEN: &str = "<hidden>";
-/// Keys that are addressed to the daemons that creel replaces, or to creel.
-const OWN_PREFIXES: [&str; 4] =
-    ["creel.", "yarn.nodemanager.", "celeborn.worker.", "celeborn.master."];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +34,9 @@ pub struct JudgedSetting {
     pub value: String,
     pub source: String,
     pub support: Support,
+    /// Of one that is ignored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
     /// Why it is not honoured, or only in part, where there is more to say than that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -44,8 +45,7 @@ pub struct JudgedSetting {
 impl JudgedSetting {
     /// Ignored, though whoever wrote it expected an effect on this node.
     pub fn is_missed(&self) -> bool {
-        let is_own = OWN_PREFIXES.iter().any(|prefix| self.key.starts_with(prefix));
-        self.support == Support::Ignored && (is_own || self.note.is_some())
+        self.effect == Some(Effect::Lost)
     }
 }
 
@@ -65,7 +65,18 @@ fn judge_key(settings: &Settings, key: &str, roles: Roles) -> JudgedSetting {
         Err(error) => (Support::Refused, Some(error.problem.clone())),
     };
     let (value, source) = (resolved.unwrap_or_default(), settings.source(key).to_string());
-    JudgedSetting { key: key.to_owned(), value, source, support, note }
+    let (effect, note) = match (support, note) {
+        (Support::Ignored, None) => {
+            let (effect, note) = ignored::explain(key, value.trim());
+            (Some(effect), note)
+        }
+        (Support::Ignored, note) if key == keys::enforcement::SITE_HIERARCHY.key() => {
+            (Some(Effect::NotNeeded), note)
+        }
+        (Support::Ignored, note) => (Some(Effect::Lost), note),
+        (_, note) => (None, note),
+    };
+    JudgedSetting { key: key.to_owned(), value, source, support, effect, note }
 }
 
 fn verdict(settings: &Settings, key: &str, value: &str, roles: Roles) -> (Support, Option<String>) {
@@ -131,13 +142,16 @@ fn is_for_java_client(settings: &Settings, key: &str) -> bool {
 
 /// A known key that differs by a slip or two of the hand, or in punctuation and case alone.
 fn near_miss(key: &str) -> Option<&'static str> {
-    const MAX_SLIPS: usize = 2;
+    // Other programs have keys that differ from creel's by two letters. Ambari's have no dots.
+    let max_slips = if ignored::is_own(key) { 2 } else { 1 };
+    key.contains('.').then_some(())?;
     let letters = |key: &str| key.to_lowercase().replace(['.', '-', '_', ' '], "");
     let given = letters(key);
     (keys::all().map(|declared| declared.key))
         .chain(unsupported::security_keys().filter(|known| *known != key))
+        .filter(|known| !known.contains('*'))
         .map(|known| (strsim::osa_distance(&given, &letters(known)), known))
-        .filter(|(slips, _)| *slips <= MAX_SLIPS)
+        .filter(|(slips, _)| *slips <= max_slips)
         .min()
         .map(|(_, key)| key)
 }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
 use creel_containers::ContainerLogs;
+use creel_history::applications::{self, ApplicationSummary};
 use creel_history::listing::{self, ContainerSummary};
 use creel_history::story::{Id, Moment, Story};
-use creel_history::{Journals, Load, explanation};
+use creel_history::{Journals, Load, explanation, usage};
 use creel_net::Identity;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Daemon;
 use crate::status::Status;
@@ -29,6 +30,7 @@ type Reply = Result<Response, (StatusCode, String)>;
 #[derive(Serialize)]
 struct Overview {
     load: Vec<Load>,
+    applications: Vec<ApplicationSummary>,
     containers: Vec<ContainerSummary>,
     decisions: Vec<Moment>,
 }
@@ -38,6 +40,15 @@ struct Explained {
     explanation: String,
     story: Story,
     logs: Vec<LogTail>,
+    /// Whether the log pages have those in full.
+    has_log_pages: bool,
+    /// The application's own page.
+    tracking_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Period {
+    since_ms: u64,
 }
 
 #[derive(Serialize)]
@@ -55,6 +66,7 @@ pub fn routes() -> Router<Arc<Daemon>> {
     Router::new()
         .route("/api/status", get(status))
         .route("/api/overview", get(overview))
+        .route("/api/usage", get(usage))
         .route("/api/stories/{id}", get(story))
         .route("/api/explanations/{id}", get(explanation))
 }
@@ -91,6 +103,11 @@ impl View {
         }
     }
 
+    async fn of_lists(daemon: &Daemon, visitor: Visitor) -> Self {
+        let filters_lists = daemon.nodes.iter().any(|node| node.log_access.filters_lists);
+        if filters_lists { Self::of(daemon, visitor).await } else { Self::Everyones }
+    }
+
     fn covers(&self, owner: &str) -> bool {
         matches!(self, Self::Everyones) || matches!(self, Self::Own(name) if name == owner)
     }
@@ -114,15 +131,30 @@ async fn from_history<T: Serialize>(
 }
 
 async fn overview(State(daemon): DaemonState, visitor: Visitor) -> Reply {
-    let filters_lists = daemon.nodes.iter().any(|node| node.log_access.filters_lists);
-    let view = if filters_lists { View::of(&daemon, visitor).await } else { View::Everyones };
+    let view = View::of_lists(&daemon, visitor).await;
     from_history(daemon, format!("overview {view:?}"), move |daemon, past| {
         let mut containers = listing::with_finished(daemon.containers(true), past)?;
         containers.retain(|container| view.covers(&container.user));
+        let mut applications = applications::list(&containers, past)?;
+        applications.retain(|application| view.covers(&application.user));
         // Decisions name everyone's containers.
         let decisions = matches!(view, View::Everyones).then(|| daemon.history.recent_decisions());
         let (load, decisions) = (daemon.history.recent_load(), decisions.unwrap_or_default());
-        Ok(Overview { load, containers, decisions })
+        Ok(Overview { load, applications, containers, decisions })
+    })
+    .await
+}
+
+async fn usage(
+    State(daemon): DaemonState,
+    Query(Period { since_ms }): Query<Period>,
+    visitor: Visitor,
+) -> Reply {
+    let view = View::of_lists(&daemon, visitor).await;
+    from_history(daemon, format!("usage {since_ms} {view:?}"), move |_, past| {
+        let mut usage = usage::read(past, since_ms)?;
+        usage.retain(|_, application| view.covers(&application.user));
+        Ok(usage)
     })
     .await
 }
@@ -149,10 +181,14 @@ async fn explanation(
     visitor: Visitor,
 ) -> Reply {
     let (id, view) = (parse(&id)?, View::of(&daemon, visitor).await);
-    let logs = match id {
-        Id::Container(container) => daemon.logs(container).filter(|logs| view.covers(&logs.user)),
-        _ => None,
-    };
+    let container = if let Id::Container(container) = id { Some(container) } else { None };
+    let known = container.and_then(|it| daemon.logs(it));
+    let has_log_pages = known.is_some();
+    let logs =
+        known.or_else(|| Some(ContainerLogs::left_in(daemon.earlier_log_dirs.clone(), container?)));
+    let logs = logs.filter(|logs| view.covers(&logs.user));
+    let tracking_url =
+        daemon.resource_manager.as_ref().map(|it| format!("{it}/proxy/{}/", id.application()));
     // Logs are not read on the history's reader thread, where a hung log disk would block every
     // page.
     let logs = tokio::task::spawn_blocking(move || logs.as_ref().map(tails).unwrap_or_default());
@@ -164,6 +200,8 @@ async fn explanation(
             explanation: explanation::explain(&story),
             story: story.without_briefs(),
             logs,
+            has_log_pages,
+            tracking_url,
         })
     })
     .await

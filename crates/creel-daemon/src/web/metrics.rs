@@ -4,22 +4,28 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use creel_containers::Summary;
-use creel_history::Load;
+use creel_history::{Counters, Load};
 use creel_machine::budget::BudgetStatus;
+use creel_machine::disk_health::Report;
+use creel_model::ByteSize;
 use creel_model::events::disk::Condition;
-use creel_model::{ByteSize, ExitStatus};
+use creel_model::events::enforcement::MemoryMode;
 use creel_shuffle::master::{GroupStatus, MasterStatus};
+use creel_shuffle::node_local::Traffic;
 use creel_shuffle::worker::{DiskStatus, WorkerStatus};
 use serde_json::{Value, json};
 
-use self::Source::{Budget, Containers, Endings, Machine, Master, Node, ShuffleDisk, Worker};
+use self::Source::{
+    Budget, Containers, Counted, Endings, LocalDisk, LocalShuffle, Machine, Master, Node,
+    ShuffleDisk, Worker,
+};
 use crate::status::{NodeStatus, Status};
 
-/// All that the metrics are made from. A daemon without containers has no load and no endings.
+/// All that the metrics are made from. A daemon without containers has no load and no counters.
 pub struct Readings {
     pub status: Status,
     pub load: Option<Load>,
-    pub endings: Vec<(ExitStatus, u64)>,
+    pub counters: Option<Counters>,
 }
 
 /// The part of the readings that a metric has one series for, and its value there.
@@ -32,6 +38,9 @@ enum Source {
     Budget(fn(&BudgetStatus) -> f64),
     Worker(fn(&WorkerStatus) -> f64),
     ShuffleDisk(fn(&DiskStatus) -> f64),
+    LocalDisk(fn(&Report) -> f64),
+    LocalShuffle(fn(&Traffic) -> u64),
+    Counted(fn(&Counters) -> f64),
     Endings,
 }
 
@@ -59,6 +68,11 @@ const METRICS: &[Metric] = &[
     metric("jvm_heap_bytes", Containers(|it| it.heaps.capacity_bytes as f64), "The heaps that containers' JVMs have taken."),
     metric("jvm_live_bytes", Containers(|it| it.heaps.live_bytes as f64), "What outlived their last collections."),
     metric("jvm_collection_seconds", Containers(|it| it.heaps.collection_seconds), "The time that the running JVMs have spent collecting."),
+    metric("memory_observe_mode", Node(|it| Some((it.enforcement.as_ref()?.memory_mode == MemoryMode::Observe).into())), "1 while nothing is killed for memory."),
+    metric("observed_kills_total", Counted(|it| it.observed_kills as f64), "Containers that observe mode would have killed."),
+    metric("budget_advertised_ratio", Node(|it| Some(it.budget.as_ref().map_or(it.yarn.as_ref().map(|_| 1.0)?, |it| f64::from(it.advertised_percent) / 100.0))), "The memory offered, over the node's own size."),
+    metric("budget_pressure_rung", Budget(|it| it.rung.map_or(0, |rung| rung as u8 + 1).into()), "The step of the pressure ladder, from 0 for none to 5 for evictions."),
+    metric("budget_capacity_bytes", Budget(|it| it.capacity_bytes as f64), "The memory that containers and shuffle share."),
     metric("budget_garbage_bytes", Budget(|it| it.garbage_bytes as f64), "What JVMs would give back if they were asked."),
     metric("budget_collections_total", Budget(|it| it.pauses.collections as f64), "Collections that the budget asked for."),
     metric("budget_collected_bytes_total", Budget(|it| it.pauses.collected_bytes as f64), "The memory that they freed."),
@@ -72,6 +86,18 @@ const METRICS: &[Metric] = &[
     metric("containers_localizing", Containers(|it| it.localizing as f64), "Containers that wait for their files."),
     metric("containers_scheduled", Containers(|it| it.scheduled as f64), "Containers that wait for room."),
     metric("containers_finished_total", Endings, "Containers that ended, by exit status."),
+    metric("containers_started_total", Counted(|it| it.started as f64), "Containers whose process started."),
+    metric("containers_launch_seconds_total", Counted(|it| it.launch_ms as f64 / 1e3), "The time that their launches took."),
+    metric("containers_preparation_seconds_total", Counted(|it| it.preparation_ms as f64 / 1e3), "The time that they waited for their files and for room."),
+    metric("localization_failures_total", Counted(|it| it.failed_downloads as f64), "Containers whose files could not be downloaded."),
+    metric("localization_cached_bytes", Containers(|it| it.cached_bytes as f64), "The files that are kept for later containers."),
+    metric("log_uploads_failing", Containers(|it| it.upload_problem.is_some().into()), "1 while an upload of logs keeps failing."),
+    metric("log_uploads_delayed_total", Counted(|it| it.delayed_uploads as f64), "Uploads whose first try failed."),
+    metric("log_uploads_lost_total", Counted(|it| it.lost_uploads as f64), "Applications whose logs were deleted without an upload."),
+    metric("local_disk_healthy", LocalDisk(|it| (it.condition == Condition::Healthy).into()), "Whether a local or log dir is in use."),
+    metric("local_disk_free_bytes", LocalDisk(|it| it.free_bytes as f64), "Its free space."),
+    metric("local_shuffle_served_bytes_total", LocalShuffle(|it| it.served_bytes), "Bytes that a node-local shuffle service sent."),
+    metric("local_shuffle_refused_requests_total", LocalShuffle(|it| it.refused_requests), "Requests that it refused."),
     metric("node_registered", Node(|it| Some(it.yarn.as_ref()?.registered.into())), "Whether the ResourceManager knows the node."),
     metric("node_healthy", Containers(|it| it.health.healthy.into()), "Whether the node reports itself healthy."),
     metric("node_warnings", Node(|it| Some(it.warnings.len() as f64)), "Warnings in creel status."),
@@ -114,7 +140,7 @@ impl Metric {
         self.is_counter() || self.celeborn == Some("ActiveConnectionCount")
     }
 
-    fn series(&self, Readings { status, load, endings }: &Readings) -> Vec<(Labels, f64)> {
+    fn series(&self, Readings { status, load, counters }: &Readings) -> Vec<(Labels, f64)> {
         let of_node = |node: &NodeStatus| ("node", node.id.clone());
         let by_node = |read: &dyn Fn(&NodeStatus) -> Option<f64>| {
             let series = |node| Some((vec![of_node(node)], read(node)?));
@@ -131,9 +157,33 @@ impl Metric {
                 let disks = node.shuffle.iter().flat_map(|worker| &worker.disks);
                 disks.map(move |it| (vec![of_node(node), ("device", it.path.clone())], read(it)))
             })),
-            Endings => Vec::from_iter(
-                endings
+            LocalDisk(read) => Vec::from_iter(status.nodes.iter().flat_map(|node| {
+                let uses = node
+                    .containers
                     .iter()
+                    .flat_map(|it| [("local", &it.local_dirs), ("log", &it.log_dirs)]);
+                uses.flat_map(move |(kind, disks)| {
+                    let labels = move |it: &Report| {
+                        vec![
+                            of_node(node),
+                            ("use", kind.into()),
+                            ("folder", it.path.display().to_string()),
+                        ]
+                    };
+                    disks.iter().map(move |it| (labels(it), read(it)))
+                })
+            })),
+            LocalShuffle(read) => Vec::from_iter(status.nodes.iter().flat_map(|node| {
+                let services = node.node_local.iter().flat_map(|it| {
+                    [("spark", &it.spark), ("mapreduce", &it.mapreduce), ("tez", &it.tez)]
+                });
+                services.map(move |(name, it)| {
+                    (vec![of_node(node), ("service", name.into())], read(it) as f64)
+                })
+            })),
+            Counted(read) => counters.iter().map(|it| (Vec::new(), read(it))).collect(),
+            Endings => Vec::from_iter(
+                (counters.iter().flat_map(|it| &it.endings))
                     .map(|(end, count)| (vec![("status", end.to_string())], *count as f64)),
             ),
         }

@@ -1,9 +1,12 @@
-//! A daemon's HTTP port. Only Celeborn's writes change anything, and they need a token.
+//! A daemon's HTTP port. Only an administrator can change anything there.
 
+pub mod administrators;
 mod api;
 mod celeborn;
+mod jmx;
 mod metrics;
 mod monitoring;
+mod orders;
 mod page;
 pub mod protection;
 
@@ -26,6 +29,9 @@ pub fn serve(
 ) -> std::io::Result<Server> {
     let own = api::routes().merge(monitoring::routes()).with_state(daemon.clone());
     let mut routes = own.merge(page::routes()).merge(celeborn::routes(daemon, node));
+    if let Some(node) = node {
+        routes = routes.merge(orders::routes(daemon, node));
+    }
     if let Some(role) = node.and_then(|node| node.containers.as_ref()) {
         routes = routes.merge(creel_yarn::web::router(role.yarn.clone()));
     }

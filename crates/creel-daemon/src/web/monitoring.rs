@@ -1,8 +1,9 @@
 //! The routes that monitoring systems and load balancers poll.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
@@ -30,8 +31,16 @@ pub fn routes() -> Router<Arc<Daemon>> {
             "/metrics/json",
             get(|daemon| async { Json(metrics::celeborn_json(&readings(daemon), epoch_ms())) }),
         )
+        .route("/jmx", get(jmx))
         .route("/health", get(health))
         .route("/ready", get(ready))
+}
+
+async fn jmx(
+    daemon: DaemonState,
+    Query(query): Query<HashMap<String, String>>,
+) -> Json<serde_json::Value> {
+    Json(super::jmx::beans(&readings(daemon), query.get("qry").map(String::as_str)))
 }
 
 fn readings(State(daemon): DaemonState) -> Readings {
@@ -40,7 +49,7 @@ fn readings(State(daemon): DaemonState) -> Readings {
     Readings {
         status: daemon.status(),
         load: history.map(|it| it.recent_load().pop().unwrap_or_default()),
-        endings: history.map(History::endings).unwrap_or_default(),
+        counters: history.map(History::counters),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use creel_model::{ByteSize, ExitStatus, Program};
 use serde::Serialize;
 
-use super::{HEAP_SHARE_PERCENT, SPARK_MIN_OVERHEAD_MB, Sizing};
+use super::{HEAP_SHARE_PERCENT, SPARK_MIN_OVERHEAD_MB, Sizing, jvm};
 use crate::outline::Tally;
 use crate::story::Story;
 
@@ -38,10 +38,12 @@ pub struct Advice {
 }
 
 pub fn advise(story: &Story) -> Vec<Advice> {
-    story.measured().into_iter().map(|(program, tally)| advise_kind(program, &tally)).collect()
+    let advise = |(program, tally)| advise_kind(program, &tally, story.is_a_whole_run());
+    story.measured().into_iter().map(advise).collect()
 }
 
-fn advise_kind(program: Program, tally: &Tally) -> Advice {
+/// Only a run that did all its work shows what is enough.
+pub fn advise_kind(program: Program, tally: &Tally, is_a_whole_run: bool) -> Advice {
     let granted_mb = tally.grants.keys().copied().max().unwrap_or(0);
     let (peak_mb, heap_mb) = (tally.peak_bytes.div_ceil(1 << 20), tally.heap_mb);
     let overruns = [ExitStatus::EXCEEDED_PHYSICAL_MEMORY, ExitStatus::EXCEEDED_VIRTUAL_MEMORY];
@@ -59,7 +61,10 @@ fn advise_kind(program: Program, tally: &Tally) -> Advice {
     let step_mb = if granted_mb.is_multiple_of(HADOOP_STEP_MB) { HADOOP_STEP_MB } else { STEP_MB };
     let fitting_mb =
         (peak_mb * (100 + HEADROOM_PERCENT) / 100).max(floor_mb).next_multiple_of(step_mb);
-    let (suggested_mb, mut reason) = if killed_for_memory > 0 {
+    let cure = jvm::cure(program, tally, granted_mb);
+    let (suggested_mb, mut reason) = if let Some(cure) = &cure {
+        (cure.container_mb, cure.reason.clone())
+    } else if killed_for_memory > 0 {
         let reason = format!(
             "{killed_for_memory} ran out of memory at {granted}. A kill does not show how much more \
              was needed, so double the grant, and ask again after a run that passes."
@@ -72,8 +77,7 @@ fn advise_kind(program: Program, tally: &Tally) -> Advice {
         )
     } else if failed > 0 {
         let reason = format!(
-            "{failed} failed with a peak of {peak} of {granted}, which says little of the need. \
-             If the logs show an OutOfMemoryError, raise the heap."
+            "{failed} failed with a peak of {peak} of {granted}, which says little of the need."
         );
         (granted_mb, reason)
     } else if tally.running > 0 {
@@ -83,6 +87,13 @@ fn advise_kind(program: Program, tally: &Tally) -> Advice {
             granted_mb,
             format!(
                 "The node cut the work short at {peak} of {granted}, which says little of the need."
+            ),
+        )
+    } else if !is_a_whole_run {
+        (
+            granted_mb,
+            format!(
+                "The peak was {peak} of {granted}, but only a whole run that succeeded shows the need."
             ),
         )
     } else if fitting_mb < granted_mb {
@@ -95,7 +106,11 @@ fn advise_kind(program: Program, tally: &Tally) -> Advice {
     } else {
         (granted_mb, format!("The grant of {granted} fits the peak of {peak}."))
     };
-    if killed_for_memory == 0 && heap_mb > 0 && peak_mb * 100 >= heap_mb * HEAP_BOUND_PERCENT {
+    if cure.is_none()
+        && killed_for_memory == 0
+        && heap_mb > 0
+        && peak_mb * 100 >= heap_mb * HEAP_BOUND_PERCENT
+    {
         reason += &format!(
             " A JVM fills the heap that it is given ({}), so this peak may reflect that setting \
              more than the job's need.",
@@ -107,7 +122,11 @@ fn advise_kind(program: Program, tally: &Tally) -> Advice {
         reason += &format!(" At most {} outlived a collection.", ByteSize::mb(peak_live_mb));
     }
     let may_be_shared_out = granted_mb > heap_mb + spark_overhead_mb(heap_mb) + step_mb;
-    if program == Program::SparkExecutor && may_be_shared_out && suggested_mb != granted_mb {
+    if cure.is_none()
+        && program == Program::SparkExecutor
+        && may_be_shared_out
+        && suggested_mb != granted_mb
+    {
         reason += " The overhead below is all that lies outside the heap: share it out if \
                    spark.memory.offHeap.size or spark.executor.pyspark.memory is set.";
     }
@@ -119,7 +138,10 @@ fn advise_kind(program: Program, tally: &Tally) -> Advice {
         peak_mb,
         peak_live_mb,
         suggested_mb,
-        settings: settings(sizing, heap_mb, granted_mb, suggested_mb).into_iter().collect(),
+        settings: cure
+            .map_or_else(|| settings(sizing, heap_mb, granted_mb, suggested_mb), |it| it.settings)
+            .into_iter()
+            .collect(),
         freed_mb: tally
             .grants
             .iter()
@@ -161,7 +183,7 @@ impl std::fmt::Display for Advice {
         let plural = if self.containers == 1 { "" } else { "s" };
         writeln!(f, "{} {}{plural}: {}", self.containers, self.program, self.reason)?;
         self.settings.iter().try_for_each(|(key, value)| writeln!(f, "  {key}={value}"))?;
-        if self.settings.values().any(|value| value.starts_with("-Xmx")) {
+        if self.settings.values().any(|value| value.starts_with("-X")) {
             writeln!(f, "  Keep the other Java options that the job sets.")?;
         }
         if self.settings.is_empty() && self.suggested_mb != self.granted_mb {
@@ -184,15 +206,16 @@ mod tests {
     fn two(program: Program, [granted, heap, peak]: [u64; 3], status: i32) -> Advice {
         let container = Outline {
             resource: Resources::new(granted, 1),
-            workload: Workload { program, heap: Some(ByteSize::mb(heap)) },
+            workload: Workload { program, heap: Some(ByteSize::mb(heap)), ..Workload::default() },
             peak_memory_bytes: ByteSize::mb(peak).0,
             exit_status: Some(ExitStatus(status)),
+            cause: None,
             finished_ms: Some(0),
             peak_live_bytes: 0,
         };
         let mut tally = Tally::default();
         [container; 2].iter().for_each(|container| tally.add(container));
-        advise_kind(program, &tally)
+        advise_kind(program, &tally, true)
     }
 
     fn lines(advice: &Advice) -> Vec<String> {

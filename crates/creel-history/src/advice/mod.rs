@@ -2,6 +2,7 @@
 
 pub mod after;
 pub mod before;
+mod jvm;
 
 use creel_model::Program;
 

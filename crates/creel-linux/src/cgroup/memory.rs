@@ -44,9 +44,9 @@ impl Cgroup {
     }
 
     /// Asks the kernel to kill all of its processes if it kills one. Only v2 can, from Linux 4.19.
-    pub fn die_together(&self) -> io::Result<()> {
+    pub fn set_die_together(&self, is_on: bool) -> io::Result<()> {
         match self.folder(Controller::Memory).filter(|folder| folder.version == Version::V2) {
-            Some(folder) => if_present(folder.write("memory.oom.group", 1)).map(drop),
+            Some(folder) => if_present(folder.write("memory.oom.group", u8::from(is_on))).map(drop),
             None => Ok(()),
         }
     }

@@ -25,6 +25,10 @@ impl Default for BudgetConfig {
 }
 
 impl BudgetConfig {
+    pub fn switched_off(self) -> Self {
+        Self { mode: BudgetMode::Off, ..self }
+    }
+
     /// `None` if the budget is off.
     pub fn from_settings(settings: &Settings) -> Result<Option<Self>, SettingError> {
         Ok(Some(Self::read(settings)?).filter(|config| config.mode != BudgetMode::Off))

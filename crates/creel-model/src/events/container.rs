@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Describe, Severity, Subject};
-use crate::{ApplicationId, ByteSize, ContainerId, ExitStatus, Resources, Stalls, Workload};
+use crate::{
+    ApplicationId, ByteSize, ContainerId, EndCause, ExitStatus, Resources, Stalls, Workload,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -24,6 +26,9 @@ pub enum ContainerEvent {
         pid: i32,
         /// Since it was accepted.
         waited_ms: u64,
+        /// The part of that after its files were there and it had room.
+        #[serde(default)]
+        launch_ms: u64,
     },
     /// Found again after a restart of the daemon.
     #[error("{container} was adopted after a restart")]
@@ -38,6 +43,8 @@ pub enum ContainerEvent {
         is_application_master: bool,
         workload: Workload,
         exit_status: ExitStatus,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cause: Option<EndCause>,
         diagnostics: String,
         ran_ms: u64,
         peak_memory_bytes: u64,

@@ -36,6 +36,8 @@ pub enum EnforcementEvent {
          {cpus} CPUs at {percent}% is {cores} cores"
     )]
     NodeLimits { cpus: f64, percent: u32, cores: f64, memory: ByteSize, mode: MemoryMode },
+    #[error("memory is now enforced in {mode} mode")]
+    ModeChanged { mode: MemoryMode },
     /// `None` stands for weights alone.
     #[error("containers {}", cpu_caps(*cores_per_vcore))]
     CpuCapsChanged { cores_per_vcore: Option<f64> },
@@ -64,9 +66,10 @@ fn cpu_caps(cores_per_vcore: Option<f64>) -> String {
 impl Describe for EnforcementEvent {
     fn subject(&self) -> Subject {
         match self {
-            Self::NodeLimits { .. } | Self::CpuCapsChanged { .. } | Self::Clogged { .. } => {
-                Subject::Machine
-            }
+            Self::NodeLimits { .. }
+            | Self::ModeChanged { .. }
+            | Self::CpuCapsChanged { .. }
+            | Self::Clogged { .. } => Subject::Machine,
             Self::Killed { container, .. }
             | Self::WouldHaveKilled { container, .. }
             | Self::Trouble { container, .. } => {
@@ -77,7 +80,9 @@ impl Describe for EnforcementEvent {
 
     fn severity(&self) -> Severity {
         match self {
-            Self::NodeLimits { .. } | Self::CpuCapsChanged { .. } => Severity::Notice,
+            Self::NodeLimits { .. } | Self::ModeChanged { .. } | Self::CpuCapsChanged { .. } => {
+                Severity::Notice
+            }
             _ => Severity::Warning,
         }
     }

@@ -20,6 +20,8 @@ pub enum SchedulerEvent {
     AttemptFailed { attempt: AttemptId, reason: String },
     #[error("{application} {outcome}")]
     Ended { application: ApplicationId, outcome: String },
+    #[error("The command that submitted {application} exited with {code}")]
+    CommandEnded { application: ApplicationId, code: u8 },
     #[error("Node {node} offers {size}")]
     NodeJoined { node: String, size: Resources },
     #[error("Node {node} left: {reason}")]
@@ -31,6 +33,7 @@ impl Describe for SchedulerEvent {
         match *self {
             Self::Accepted { application, .. }
             | Self::Starved { application, .. }
+            | Self::CommandEnded { application, .. }
             | Self::Ended { application, .. } => Subject::Application(application),
             Self::AttemptFailed { attempt, .. } => Subject::Application(attempt.application),
             Self::Granted { container, .. } | Self::Revoked { container, .. } => {
@@ -42,9 +45,10 @@ impl Describe for SchedulerEvent {
 
     fn severity(&self) -> Severity {
         match self {
-            Self::Granted { .. } | Self::Revoked { .. } | Self::NodeJoined { .. } => {
-                Severity::Detail
-            }
+            Self::Granted { .. }
+            | Self::CommandEnded { .. }
+            | Self::Revoked { .. }
+            | Self::NodeJoined { .. } => Severity::Detail,
             Self::Accepted { .. } | Self::Ended { .. } | Self::NodeLeft { .. } => Severity::Notice,
             Self::Starved { .. } | Self::AttemptFailed { .. } => Severity::Warning,
         }

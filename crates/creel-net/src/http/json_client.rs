@@ -10,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use creel_linux::gssapi::{self, Cause, Login};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT, AUTHORIZATION, HOST, WWW_AUTHENTICATE};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, WWW_AUTHENTICATE};
 use hyper::{Request, Response, StatusCode, Version};
 use tokio::task::spawn_blocking;
 use tokio::time::error::Elapsed;
@@ -28,6 +28,14 @@ pub struct JsonClient {
     pub max_bytes: usize,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Call<'a> {
+    pub path: &'a str,
+    /// JSON, which makes it a `POST`.
+    pub body: Option<&'a str>,
+    pub token: Option<&'a str>,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
     #[error(transparent)]
@@ -36,6 +44,8 @@ pub enum JsonError {
     Late(#[from] Elapsed),
     #[error("it answered {0:?} {1}")]
     Status(Version, StatusCode),
+    #[error("it refuses: {0}")]
+    Refused(String),
     #[error("it demands Kerberos: {0}{cure}", cure = if .0.cause == Cause::NoTicket { "; run kinit" } else { "" })]
     Kerberos(gssapi::Error),
     #[error("it did not prove that it has the key of its HTTP principal")]
@@ -45,27 +55,28 @@ pub enum JsonError {
 impl JsonClient {
     /// Fails on any status but 200. A server that asks for a login gets the caller's ticket.
     pub async fn get(&self, server: (&str, u16), path: &str) -> Result<Vec<u8>, JsonError> {
-        let mut response = self.ask(server, path, None).await?;
-        if response.status() == StatusCode::UNAUTHORIZED && negotiation(&response).is_some() {
-            response = self.ask_with_ticket(server, path).await?;
-        }
-        self.read(response).await
+        self.call(server, Call { path, ..Call::default() }).await
     }
 
-    /// The same for a server that wants this bearer token.
-    pub async fn get_with_token(
-        &self,
-        server: (&str, u16),
-        path: &str,
-        token: &str,
-    ) -> Result<Vec<u8>, JsonError> {
-        self.read(self.ask(server, path, Some(format!("Bearer {token}"))).await?).await
+    pub async fn call(&self, server: (&str, u16), call: Call<'_>) -> Result<Vec<u8>, JsonError> {
+        let mut response =
+            self.ask(server, call, call.token.map(|it| format!("Bearer {it}"))).await?;
+        if response.status() == StatusCode::UNAUTHORIZED && negotiation(&response).is_some() {
+            response = self.ask_with_ticket(server, call).await?;
+        }
+        let (version, status) = (response.version(), response.status());
+        let body = self.read(response).await;
+        if status == StatusCode::OK {
+            return body;
+        }
+        let reply = body.ok().and_then(|it| serde_json::from_slice::<serde_json::Value>(&it).ok());
+        Err(match reply.as_ref().and_then(|it| it["message"].as_str()) {
+            Some(message) => JsonError::Refused(message.to_owned()),
+            None => JsonError::Status(version, status),
+        })
     }
 
     async fn read(&self, response: Response<Incoming>) -> Result<Vec<u8>, JsonError> {
-        if response.status() != StatusCode::OK {
-            return Err(JsonError::Status(response.version(), response.status()));
-        }
         let (mut body, mut bytes) =
             (Limited::new(response.into_body(), self.max_bytes), Vec::new());
         while let Some(frame) = timeout(self.reply_timeout, body.frame()).await? {
@@ -78,7 +89,7 @@ impl JsonClient {
     async fn ask_with_ticket(
         &self,
         server: (&str, u16),
-        path: &str,
+        call: Call<'_>,
     ) -> Result<Response<Incoming>, JsonError> {
         let host = server.0.to_lowercase();
         let initiate = move || {
@@ -87,7 +98,7 @@ impl JsonClient {
         let initiated = spawn_blocking(initiate).await.map_err(io::Error::from)?;
         let (mut context, token) = initiated.map_err(JsonError::Kerberos)?;
         let response = self
-            .ask(server, path, Some(format!("Negotiate {}", BASE64_STANDARD.encode(token))))
+            .ask(server, call, Some(format!("Negotiate {}", BASE64_STANDARD.encode(token))))
             .await?;
         let proof = negotiation(&response).and_then(|text| BASE64_STANDARD.decode(text).ok());
         if response.status() == StatusCode::OK
@@ -101,17 +112,22 @@ impl JsonClient {
     async fn ask(
         &self,
         (host, port): (&str, u16),
-        path: &str,
+        call: Call<'_>,
         authorization: Option<String>,
     ) -> Result<Response<Incoming>, JsonError> {
         let authority =
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let mut request =
-            Request::get(path).header(HOST, authority).header(ACCEPT, "application/json");
+            Request::get(call.path).header(HOST, authority).header(ACCEPT, "application/json");
         if let Some(authorization) = authorization {
             request = request.header(AUTHORIZATION, authorization);
         }
-        let request = request.body(Body::empty()).map_err(io::Error::other)?;
+        if call.body.is_some() {
+            request = request.method("POST").header(CONTENT_TYPE, "application/json");
+        }
+        let request = request
+            .body(call.body.map_or_else(Body::empty, |it| it.to_owned().into()))
+            .map_err(io::Error::other)?;
         let conn = connect(host, port).await?;
         if let Some(config) = &self.tls {
             timeout(self.reply_timeout, tls::connect(&conn, config.clone(), host)).await??;

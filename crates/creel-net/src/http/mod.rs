@@ -19,7 +19,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
-pub use self::json_client::{JsonClient, JsonError};
+pub use self::json_client::{Call, JsonClient, JsonError};
 use crate::tls::ServerConfig;
 use crate::{
     Accepted, Busy, Conn, ConnectionLimit, Handler, Listener, Permit, Quota, Server, Session,

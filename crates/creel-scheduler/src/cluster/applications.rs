@@ -48,6 +48,7 @@ impl Cluster {
             earlier_attempts: Vec::new(),
             outcome: None,
             spent: Spent::default(),
+            kills: None,
             yields_to: None,
         };
         self.applications.insert(id, application);

@@ -202,6 +202,11 @@ impl Cluster {
     }
 
     fn report_exit(&mut self, id: ContainerId, exit: Exit, now: Now) {
+        if exit.status.is_kill()
+            && let Some(application) = self.applications.get_mut(&id.application())
+        {
+            application.kills.get_or_insert_with(|| (0, exit.diagnostics.clone())).0 += 1;
+        }
         let Ok(attempt) = self.live_attempt(id.attempt) else { return };
         if attempt.master == Some(id) {
             let reason = format!(

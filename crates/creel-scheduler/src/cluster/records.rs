@@ -40,6 +40,8 @@ pub struct Application {
     pub(super) outcome: Option<Outcome>,
     /// By containers that have ended.
     pub spent: Spent,
+    /// How many containers the nodes have killed, and why the first.
+    pub kills: Option<(u32, String)>,
     /// Its master gave way to that application, and waits for its end.
     pub(super) yields_to: Option<ApplicationId>,
 }

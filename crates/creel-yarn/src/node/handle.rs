@@ -55,6 +55,9 @@ pub struct NodeStatus {
     pub problem: Option<String>,
     /// The node's own size.
     pub size: Resources,
+    /// The size in its settings.
+    #[serde(default)]
+    pub configured: Option<Resources>,
     pub sized_by: SizeSource,
     /// What the ResourceManager counts. It differs during a drain or under overcommit.
     pub advertised: Resources,
@@ -148,6 +151,7 @@ impl NodeManager {
             resource_manager: link.resource_manager,
             problem: link.problem,
             size: sizing.own.size(),
+            configured: Some(sizing.own.configured),
             sized_by: sizing.own.source(),
             advertised: sizing.advertised(),
             resizing: sizing.next_step().is_some() || sizing.is_undecided(),

@@ -36,7 +36,7 @@ pub(super) async fn index(
         Ok(logs) => log_file::list(logs).await,
         Err(refusal) => return moved_or(refusal, &node, id, &user, ""),
     };
-    let mut html = head(&format!("Logs of {id}"));
+    let mut html = head("Logs", id);
     for file in files {
         let tail = link(id, &user, &file.name, &visitor, &format!("start=-{TAIL_BYTES}"));
         let name = escape_text(&file.name);
@@ -60,7 +60,7 @@ pub(super) async fn log(
         }
     };
     let excerpt = Excerpt::open(logs, &file, start, end.unwrap_or(i64::MAX)).await?;
-    let mut html = head(&format!("{file} of {id}"));
+    let mut html = head(&file, id);
     let (shown, total) = (excerpt.range.end - excerpt.range.start, excerpt.total_bytes);
     if shown < total {
         let whole = link(id, &user, &file, &visitor, "start=0");
@@ -88,11 +88,13 @@ fn moved_or(
     }
 }
 
-fn head(title: &str) -> String {
-    let title = escape_text(title);
+fn head(what: &str, id: ContainerId) -> String {
+    let (title, application) = (escape_text(&format!("{what} of {id}")), id.application());
     format!(
         "<!doctype html><meta charset=\"utf-8\"><meta name=\"color-scheme\" content=\"light dark\">\
-         <title>{title}</title><h1>{title}</h1>"
+         <meta name=\"viewport\" content=\"width=device-width\"><title>{title}</title><h1>{title}</h1>\
+         <p><a href=\"/containers/{id}\">What happened to it</a>, \
+         and to <a href=\"/applications/{application}\">{application}</a></p>"
     )
 }
 

@@ -2,16 +2,15 @@
 
 use std::fmt::Display;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use creel_history::advice::after;
 use creel_history::advice::before::{self, Forecast, Request};
-use creel_history::story::Id;
 use creel_model::settings::keys::scheduler::MINIMUM_MEMORY;
 use creel_model::settings::{FromSetting, Megabytes, Source};
 use creel_model::{Program, Resources};
 use serde::Serialize;
 
-use super::finder::Finder;
+use super::finder::{Finder, Wanted};
 use crate::output;
 
 const HADOOP_MINIMUM_MB: u64 = 1024;
@@ -24,9 +23,9 @@ const HADOOP_MINIMUM_MB: u64 = 1024;
   creel advise --conf /etc/hadoop/conf --conf spark-defaults.conf
   creel advise application_1700000000000_0001")]
 pub struct Args {
-    /// An application or container that has run. Without one, the request is in the settings
+    /// A job or a container that has run [default: the request in the settings, or else the last job]
     #[arg(conflicts_with = "memory")]
-    id: Option<Id>,
+    id: Option<Wanted>,
     /// A request of this size. A bare number counts megabytes
     #[arg(long, value_name = "SIZE", value_parser = Megabytes::from_setting)]
     memory: Option<Megabytes>,
@@ -44,14 +43,18 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<()> {
-    match args.id {
-        Some(id) => {
-            let advice = after::advise(&args.finder.find(id)?);
-            ensure!(!advice.is_empty(), "no container of {id} has been measured");
-            print(&advice, args.json)
-        }
-        None => print(&forecasts(&args)?, args.json),
+    let forecasts = if args.id.is_none() { forecasts(&args)? } else { Vec::new() };
+    if !forecasts.is_empty() {
+        return print(&forecasts, args.json);
     }
+    let found = args.finder.find(args.id.as_ref());
+    let (id, story) = match args.id {
+        Some(_) => found?,
+        None => found.context("give an id, --memory, or a key such as -D spark.executor.memory=4g or -D mapreduce.map.memory.mb=2048")?,
+    };
+    let advice = after::advise(&story);
+    ensure!(!advice.is_empty(), "no container of {id} has been measured");
+    print(&advice, args.json)
 }
 
 fn forecasts(args: &Args) -> Result<Vec<Forecast>> {
@@ -67,10 +70,6 @@ fn forecasts(args: &Args) -> Result<Vec<Forecast>> {
         }
         None => before::requests(&settings)?,
     };
-    ensure!(
-        !requests.is_empty(),
-        "give an id, --memory, or a key such as -D spark.executor.memory=4g or -D mapreduce.map.memory.mb=2048"
-    );
     requests.into_iter().map(|request| before::forecast(&settings, request)).collect()
 }
 

@@ -14,6 +14,10 @@ pub struct DirArg {
 }
 
 impl DirArg {
+    pub fn is_given(&self) -> bool {
+        self.dir.as_ref().is_some_and(|dir| !dir.is_empty())
+    }
+
     pub fn path(&self) -> Result<PathBuf> {
         let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
         if let Some(dir) = self.dir.as_ref().filter(|dir| !dir.is_empty()) {

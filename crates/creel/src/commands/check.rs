@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use creel_daemon::preflight::machine::{self, Finding, Outcome};
-use creel_daemon::preflight::{self, JudgedSetting, Support, login, trust};
+use creel_daemon::preflight::{self, Effect, JudgedSetting, Support, login, trust};
 use creel_settings::Sources;
 use serde::Serialize;
 
@@ -24,6 +24,9 @@ pub struct Args {
     /// Also runs one real container, as a job would
     #[arg(long)]
     launch: bool,
+    /// Lists every key and every check, and not only those that need attention
+    #[arg(long)]
+    all: bool,
     /// Prints the report as JSON
     #[arg(long)]
     json: bool,
@@ -50,29 +53,79 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     };
     let ok = admitted && checks.iter().all(|finding| finding.outcome != Outcome::Error);
     let report = Report { ok, settings: judged, checks };
-    if args.json { output::print_json(&report) } else { output::print(&describe(&report)) }?;
+    if args.json {
+        output::print_json(&report)
+    } else {
+        output::print(&describe(&report, args.all))
+    }?;
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn describe(report: &Report) -> String {
-    let mut settings: Vec<_> = report.settings.iter().collect();
-    settings.sort_by_key(|setting| (setting.support, setting.is_missed()));
-    let rows = settings.into_iter().map(|setting| {
-        let note = setting.note.iter().map(|note| format!(": {note}")).collect::<String>();
-        let assignment = format!("{} = {}", setting.key, setting.value.trim());
-        let support = format!("{:?}", setting.support).to_lowercase();
-        [support, assignment, format!("{}{note}", setting.source)]
+fn describe(Report { ok, settings, checks }: &Report, shows_all: bool) -> String {
+    let mut settings = Vec::from_iter(settings);
+    settings.sort_by_key(|it| (it.support != Support::Refused, it.effect.is_none(), it.effect));
+    let needs_attention =
+        |it: &JudgedSetting| it.is_missed() || it.effect.is_none() && it.note.is_some();
+    let (urgent, rest): (Vec<&JudgedSetting>, Vec<_>) =
+        settings.iter().partition(|it| needs_attention(it));
+    let (faults, sound): (Vec<_>, Vec<_>) = checks.iter().partition(|it| it.outcome != Outcome::Ok);
+    let findings = |findings: &[&Finding]| {
+        creel_model::table(findings.iter().map(|Finding { check, outcome, detail }| {
+            [format!("{outcome:?}").to_lowercase(), check.to_string(), detail.clone()]
+        }))
+    };
+    let row = |it: &&JudgedSetting| {
+        let note = String::from_iter(it.note.iter().map(|note| format!(": {note}")));
+        [
+            label(it).to_owned(),
+            format!("{} = {}", it.key, it.value.trim()),
+            format!("{}{note}", it.source),
+        ]
+    };
+    let urgent_lines = urgent.iter().map(|it| {
+        format!(
+            "{}: {} ({})\n  {}\n",
+            label(it),
+            it.key,
+            it.source,
+            it.note.as_deref().unwrap_or_default()
+        )
     });
-    let errors = report.checks.iter().filter(|finding| finding.outcome == Outcome::Error);
+    let mut parts = vec![String::from_iter(urgent_lines), findings(&faults)];
+    if shows_all {
+        parts.extend([creel_model::table(rest.iter().map(row)), findings(&sound)]);
+    } else {
+        let [honoured, unneeded, foreign] = ["honoured", "not needed", "other program's"]
+            .map(|name| rest.iter().filter(|it| label(it) == name).count());
+        parts.push(format!(
+            "{honoured} keys are honoured, {unneeded} are not needed and {foreign} are other programs'. {} checks pass. --all lists them.\n",
+            sound.len()
+        ));
+    }
+
+    let errors = checks.iter().filter(|finding| finding.outcome == Outcome::Error);
     let verdict = match Vec::from_iter(errors.map(|finding| finding.check))[..] {
-        [] if report.ok => "would start",
+        [] if *ok => "would start",
         [login::CHECK] => "would fail to log in",
         _ => "would refuse to start",
     };
-    let checks = report.checks.iter().map(|Finding { check, outcome, detail }| {
-        [format!("{outcome:?}").to_lowercase(), check.to_string(), detail.clone()]
-    });
-    let parts =
-        [creel_model::table(rows), creel_model::table(checks), format!("creel node {verdict}.\n")];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    let lost = Vec::from_iter(urgent.iter().filter(|it| it.is_missed()).map(|it| it.key.as_str()));
+    let losses = if lost.is_empty() {
+        String::new()
+    } else {
+        format!(", and loses what these ask for: {}", lost.join(", "))
+    };
+    parts.push(format!("creel node {verdict}{losses}.\n"));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+fn label(setting: &JudgedSetting) -> &'static str {
+    match (setting.support, setting.effect) {
+        (Support::Refused, _) => "refused",
+        (_, Some(Effect::Lost)) => "lost",
+        (_, Some(Effect::NotNeeded)) => "not needed",
+        (_, Some(Effect::OtherProgram)) => "other program's",
+        (_, None) => "honoured",
+    }
 }

@@ -6,6 +6,7 @@ mod check;
 mod drain;
 mod explain;
 mod finder;
+mod fleet_status;
 mod hold_cgroup;
 mod log_in;
 mod logs;
@@ -14,10 +15,12 @@ mod master;
 mod node;
 mod ps;
 mod reload;
+mod report;
 mod resize;
 mod run;
 mod stateful_set;
 mod status;
+mod switch;
 mod top;
 mod up;
 mod workers;
@@ -50,6 +53,8 @@ enum Command {
     Logs(logs::Args),
     Explain(explain::Args),
     Advise(advise::Args),
+    Report(report::Args),
+    Switch(switch::Args),
     Resize(resize::Args),
     Reload(reload::Args),
     Drain(drain::Args),
@@ -95,6 +100,8 @@ pub fn execute() -> Result<ExitCode> {
         Command::Logs(args) => logs::execute(args),
         Command::Explain(args) => explain::execute(args),
         Command::Advise(args) => advise::execute(args),
+        Command::Report(args) => report::execute(args),
+        Command::Switch(args) => switch::execute(args),
         Command::Resize(args) => resize::execute(args),
         Command::Drain(args) => drain::execute(args),
         Command::Workers(args) => workers::execute(args),

@@ -8,7 +8,7 @@ use creel_model::Resources;
 use super::arguments::DirArg;
 use crate::output;
 
-/// Has a running node read its settings again, for its size, its budget and its cores per vcore
+/// Has a running node read its settings again, for its size, its budget, its memory mode and its cores per vcore
 ///
 /// If a file or a value is bad, the node keeps its old settings and says why.
 #[derive(clap::Args)]
@@ -23,6 +23,12 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<()> {
     let status: Status = admin::ask(&args.dir.path()?, &Request::Reload)?;
+    if !status.awaiting_restart.is_empty() {
+        output::remark(&format!(
+            "these have changed, and need a restart: {}",
+            status.awaiting_restart.join(", ")
+        ));
+    }
     if args.json {
         output::print_json(&status)
     } else if status.nodes.iter().all(|node| node.containers.is_none()) {

@@ -103,7 +103,7 @@ fn run(args: &Args) -> Result<u8> {
     let outcome = cgroup.finish();
     while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
 
-    let Ending { exit_status, diagnostics } = outcome.verdict.unwrap_or(ended?);
+    let Ending { exit_status, diagnostics, .. } = outcome.verdict.unwrap_or(ended?);
     if exit_status.0 < 0 {
         remark(&diagnostics);
     }
@@ -159,7 +159,7 @@ fn supervise(command: Command, cgroup: &ContainerCgroup, signals: &SignalQueue) 
             let diagnostics = format!("cannot run {program}: {error}");
             remark(&diagnostics);
             let exit_status = if is_missing { NOT_FOUND } else { CANNOT_RUN };
-            return Ok(Ending { exit_status, diagnostics });
+            return Ok(Ending::new(exit_status, diagnostics));
         }
         Err(error) => return Err(error.into()),
     };
@@ -167,11 +167,13 @@ fn supervise(command: Command, cgroup: &ContainerCgroup, signals: &SignalQueue) 
     let status = forward_signals_until_exit(child, signals)?;
     Ok(match (status.terminating_signal(), status.exit_status().unwrap_or(0)) {
         (Some(signal), _) => Ending {
+            cause: None,
             exit_status: ExitStatus::from_signal(signal),
             diagnostics: format!("{program} was ended by signal {signal}, not by a limit."),
         },
-        (None, 0) => Ending { exit_status: ExitStatus::SUCCESS, diagnostics: String::new() },
+        (None, 0) => Ending::new(ExitStatus::SUCCESS, ""),
         (None, code) => Ending {
+            cause: None,
             exit_status: ExitStatus(code),
             diagnostics: format!("{program} exited with code {code}."),
         },

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use creel_net::http::JsonClient;
+use creel_net::http::{Call, JsonClient};
 use creel_net::tls::{Profile, ServerTrust, TrustStore};
 use serde_json::Value;
 
@@ -30,7 +30,9 @@ pub fn keeps(pod: &str) -> Result<bool> {
     let client = JsonClient { tls, reply_timeout: REPLY_TIMEOUT, max_bytes: 64 << 10 };
     let path = format!("/apis/apps/v1/namespaces/{}/statefulsets/{set}/scale", namespace.trim());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let reply = runtime.block_on(client.get_with_token((&host, port), &path, token.trim()));
+    let reply = runtime.block_on(
+        client.call((&host, port), Call { path: &path, body: None, token: Some(token.trim()) }),
+    );
     let scale: Value = serde_json::from_slice(&reply.context("cannot ask the API server")?)?;
     // A scale of zero is left out.
     Ok(ordinal < scale["spec"]["replicas"].as_u64().unwrap_or(0))

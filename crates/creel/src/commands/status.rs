@@ -4,29 +4,45 @@ use anyhow::Result;
 use creel_daemon::admin::{self, Request};
 use creel_daemon::status::{Status, Totals};
 use creel_model::ByteSize;
+use creel_settings::Sources;
 use creel_shuffle::master::MasterStatus;
 
 use super::arguments::DirArg;
-use crate::output;
+use super::fleet_status;
+use crate::{fleet, output};
 
-/// Shows a running creel at a glance
+/// Shows a running creel at a glance, or with --conf every node of a cluster
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  creel status --json | jq .containers_running")]
 pub struct Args {
     #[command(flatten)]
     dir: DirArg,
+    #[command(flatten)]
+    sources: Sources,
     /// Prints everything, as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn execute(args: Args) -> Result<()> {
+    if fleet::is_named(&args.sources) {
+        return fleet_status::show(&args.sources.load(&args.dir.path()?)?, args.json);
+    }
     let status: Status = admin::ask(&args.dir.path()?, &Request::Status)?;
-    if args.json { output::print_json(&status) } else { output::print(&describe(&status)) }
+    if args.json {
+        output::print_json(&status)
+    } else {
+        output::print(&output::harmless(&describe(&status)))
+    }
 }
 
 fn describe(status: &Status) -> String {
-    let mut text = format!("creel {}, process {}, {}\n", status.version, status.pid, status.http);
+    let warnings = status
+        .nodes
+        .iter()
+        .flat_map(|node| node.warnings.iter().map(|it| format!("{}: {it}\n", node.id)));
+    let mut text = String::from_iter(warnings);
+    text += &format!("creel {}, process {}, {}\n", status.version, status.pid, status.http);
     if let Some(MasterStatus { group: Some(group), .. }) = &status.master {
         let members = Vec::from_iter(group.members.iter().map(|it| it.name.as_str())).join(", ");
         text += &match (&group.problem, &group.leader) {
@@ -45,9 +61,6 @@ fn describe(status: &Status) -> String {
     let sum = (status.nodes.len() > 1).then(|| row("all", status.totals));
     text += "\n";
     text += &creel_model::table([heading].into_iter().chain(nodes).chain(sum));
-    for node in &status.nodes {
-        text.extend(node.warnings.iter().map(|warning| format!("{}: {warning}\n", node.id)));
-    }
     text
 }
 

@@ -35,6 +35,13 @@ fn the_driver_logs_an_executors_overrun_with_creels_figures() {
     let figures = log.split(phrase).nth(1).unwrap().lines().next().unwrap();
     assert_mentions(figures, &[" of 896 MB physical memory used"]);
     assert_eq!(kills(&up), [-104]);
+
+    let tracking_url = log.split("tracking URL: ").nth(1).unwrap().lines().next().unwrap();
+    let page = || creel_testkit::http::get(tracking_url).unwrap().body;
+    creel_testkit::wait_until("its tracking URL tells of the kill", || {
+        page().contains("Containers killed: 1")
+    });
+    assert_mentions(&page(), &["Explanation: http://"]);
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn a_gateway_gathers_an_application_from_the_nodes_that_its_resource_manager_lis
     let listed = [nodes[0].web(), nodes[1].web(), "http://127.0.0.1:1".into()]
         .map(|url| json!({ "nodeHTTPAddress": url.trim_start_matches("http://") }));
     std::thread::spawn(move || {
-        for mut client in manager.incoming().flatten().take(2) {
+        for mut client in manager.incoming().flatten().take(4) {
             assert!(client.read(&mut [0; 4096]).unwrap() > 0);
             write!(client, "HTTP/1.0 200 OK\r\n\r\n{}", json!({ "nodes": { "node": listed } }))
                 .unwrap();

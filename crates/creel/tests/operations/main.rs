@@ -3,13 +3,17 @@
 #![allow(clippy::disallowed_types, reason = "tests play peers on bare sockets")]
 
 mod advice;
+mod browser;
+mod causes;
 mod celeborn_api;
+mod changes;
 mod explanations;
 mod history;
 mod monitoring;
 mod page;
 mod public_names;
 mod readiness;
+mod real_failures;
 mod state_folder;
 mod stored_state;
 mod terminal;

@@ -70,6 +70,7 @@ fn metrics_follow_what_containers_do() {
     ] {
         assert!(metrics.lines().any(|it| it == line), "{line} is not in\n{metrics}");
     }
+    assert!(metrics.contains("\ncreel_containers_started_total 2\n"), "{metrics}");
 }
 
 #[test]

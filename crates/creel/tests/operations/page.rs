@@ -5,9 +5,11 @@ use std::process::Command;
 use creel_testkit::celeborn::Cluster;
 use creel_testkit::peers::{CELEBORN_CLIENT, SPARK};
 use creel_testkit::{
-    Creel, Run, Scratch, guard, http, interop, long, needs_peer, needs_root, spark, wait_until,
+    Creel, Run, Scratch, Signal, guard, http, interop, long, needs_peer, needs_root, spark,
+    wait_until,
 };
 
+use crate::browser::{self, Browser};
 use crate::has;
 use crate::support::{Job, ScriptedNode};
 
@@ -19,17 +21,7 @@ fn rendered(url: &str) -> String {
 fn browse(url: &str, options: &[&str]) -> String {
     let profile = Scratch::new();
     let mut chromium = Command::new("chromium");
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
-        "--virtual-time-budget=2000",
-    ]);
+    chromium.args(browser::OPTIONS).arg("--virtual-time-budget=2000");
     chromium.args(options);
     chromium.args(guard::is_root().then_some("--no-sandbox"));
     chromium.arg(format!("--user-data-dir={}", profile.display())).arg(url).run().success().stdout
@@ -80,6 +72,10 @@ fn the_page_follows_a_spark_job_and_then_tells_what_it_shuffled() {
     for text in ["spark executor", "running", r#"<polyline class="used""#, application] {
         assert!(page.contains(text), "{text} is not in {page}");
     }
+    let mut browser = walk(web, application);
+    browser.follow("own page");
+    browser.await_true("document.title.includes('Spark Jobs')");
+    drop(browser);
 
     marks.write("release", "");
     job.finish().success();
@@ -88,6 +84,82 @@ fn the_page_follows_a_spark_job_and_then_tells_what_it_shuffled() {
     assert!(stored.as_u64() >= status["shuffle_pushed_bytes"].as_u64(), "{stored}");
     let page = rendered(&format!("{web}/applications/{application}"));
     assert!(page.contains("Remote shuffle stored ") && page.contains(" in 1 shuffle."), "{page}");
+}
+
+/// Goes by links alone from the first page to an executor's log, and back to its application.
+fn walk(web: &str, application: &str) -> Browser {
+    let mut browser = Browser::open(web);
+    browser.await_text("h1", "This node ");
+    browser.photograph("node");
+    browser.follow(application);
+    browser.await_true("document.querySelector('polyline.used') !== null");
+    browser.photograph("application");
+    browser.follow("_000002");
+    browser.await_text("main", "This Spark executor");
+    browser.follow("stderr");
+    browser.await_text("h1", "stderr of container_");
+    browser.follow("What happened to it");
+    browser.follow("Its application");
+    browser
+}
+
+#[test]
+fn the_page_leads_through_a_job_of_a_stock_resource_manager() {
+    long!();
+    if !has("chromium") {
+        return;
+    }
+    let (hadoop, installed, marks) =
+        (needs_peer!(creel_testkit::peers::HADOOP), needs_peer!(SPARK), Scratch::new());
+    let cluster = creel_testkit::hadoop::Cluster::plan(&hadoop).start();
+    let node = Creel::node(&cluster.node_conf("creel", &[]))
+        .set("creel.containers.allow-root", true)
+        .start();
+    cluster.wait_for_nodes(1);
+    let mut submit = spark::submit(&installed, &cluster.conf());
+    submit
+        .args(["--master", "yarn", "--num-executors", "1"])
+        .args(spark::small())
+        .args(spark::on_loopback());
+    submit.args(spark::conf_options(&[
+        format!("spark.yarn.jars=local:{}", installed.classpath().display()),
+        format!("spark.yarn.stagingDir=file://{}", marks.display()),
+    ]));
+    let mut job = submit.arg(interop("spark/held.py")).arg(&*marks).start();
+    job.wait_for("the second stage runs", |_| marks.join("holding-0").exists().then_some(()));
+    let application = cluster.rest("apps")["apps"]["app"][0]["id"].take();
+    let mut browser = walk(node.status()["http"].as_str().unwrap(), application.as_str().unwrap());
+    browser.follow("own page");
+    browser.await_true("document.title.includes('Spark Jobs')");
+}
+
+#[test]
+fn a_refresh_disturbs_nothing_marks_a_kill_and_says_when_figures_are_stale() {
+    needs_root!();
+    if !has("chromium") {
+        return;
+    }
+    let mut node = ScriptedNode::start();
+    let id = node.running("sleep 600");
+    let mut browser = Browser::open(&node.web());
+    browser.await_text("main", &id.to_string());
+    browser.evaluate(&format!(
+        "window.chosen = document.querySelector('a[href$={id}]'); chosen.focus(); getSelection().selectAllChildren(chosen)"
+    ));
+    let killed = crate::killed_for_memory(&mut node);
+    browser.await_text("main", "over grant (-104)");
+    let is_undisturbed =
+        format!("document.activeElement === chosen && getSelection().toString() === '{id}'");
+    assert_eq!(browser.evaluate(&is_undisturbed), true);
+    browser.await_true("document.querySelector('line.kill') !== null");
+
+    node.creel.process.signal(Signal::STOP);
+    browser.await_text("body.stale #trouble", "These figures are from");
+    node.creel.process.signal(Signal::CONT);
+    browser.await_true("!document.body.classList.contains('stale')");
+    browser.follow(&killed.to_string());
+    browser.await_text("main", "more memory than its grant");
+    browser.photograph("killed");
 }
 
 #[test]
@@ -143,7 +215,7 @@ fn the_page_is_drawn_light_and_dark_when_empty_and_with_200_containers() {
     };
     let ids: Vec<_> = (0..200).map(start).collect();
     ids.iter().for_each(|id| node.wait_until_running(*id));
-    assert_eq!(rendered(&web).matches(r#"<a href="/containers/"#).count(), 201);
+    assert_eq!(rendered(&web).matches(r#"<tr data-key="container_"#).count(), 201);
     photograph("full", "/");
     photograph("killed", &format!("/containers/{killed}"));
 }

@@ -127,3 +127,42 @@ fn the_manuals_list_of_settings_is_the_codes() {
     let page = std::fs::read(creel_testkit::workspace().join("docs/settings.md")).unwrap();
     assert!(printed == page, "run: cargo run -p creel -- manual --settings > docs/settings.md");
 }
+
+#[test]
+fn losses_come_first_with_their_reasons_and_no_hint_concerns_another_programs_key() {
+    let (conf, dir) = (Scratch::new(), Scratch::new());
+    let mut keys =
+        Vec::from_iter((0..280).map(|number| (format!("dfs.namenode.key{number}"), "1")));
+    keys.extend(
+        [
+            ("yarn.resourcemanager.zk-address", "localhost:2181"),
+            ("dfs.namenode.rpc-address", "localhost:8020"),
+            ("docker_binary", "/usr/bin/docker"),
+            ("yarn.nodemanager.recovery.enabled", "true"),
+            ("yarn.nodemanager.webapp.cross-origin.enabled", "true"),
+            ("yarn.nodemanager.log.retain-second", "1"),
+        ]
+        .map(|(key, value)| (key.to_owned(), value)),
+    );
+    let body = String::from_iter(keys.iter().map(|(key, value)| crate::property(key, value)));
+    conf.write("yarn-site.xml", crate::site(&body));
+    let told = |options: &[&str]| {
+        let mut check = creel_testkit::creel::command(["check", "--roles=shuffle", "--dir"]);
+        String::from_utf8(
+            check.arg(&*dir).arg("--conf").arg(&*conf).args(options).output().unwrap().stdout,
+        )
+        .unwrap()
+    };
+    let brief = told(&[]);
+    assert!(brief.starts_with("lost: ") && brief.lines().count() < 24, "{brief}");
+    assert_eq!(brief.matches("did you mean").count(), 1, "{brief}");
+    assert!(brief.contains("1 are not needed and 283 are other programs'"), "{brief}");
+    let verdict = brief.lines().last().unwrap();
+    assert!(
+        verdict.ends_with(
+            "yarn.nodemanager.log.retain-second, yarn.nodemanager.webapp.cross-origin.enabled."
+        ),
+        "{brief}"
+    );
+    assert!(told(&["--all"]).contains("dfs.namenode.key279"));
+}

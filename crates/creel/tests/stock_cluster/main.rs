@@ -3,6 +3,7 @@
 #![allow(clippy::disallowed_types, reason = "tests play peers on bare sockets")]
 
 mod disruptions;
+mod fleet;
 mod inputs;
 mod master;
 mod older;

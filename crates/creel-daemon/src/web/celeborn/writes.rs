@@ -1,30 +1,20 @@
-//! The requests of Celeborn's REST API that change something. Each must bear the operators' token.
+//! The requests of Celeborn's REST API that change something. Each must come from an administrator.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::State;
 use axum::http::StatusCode;
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
+use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodRouter, post};
 use axum::{Json, Router};
-use creel_model::settings::keys::master::ADMIN_TOKEN_FILE;
 use creel_shuffle::master::{Control, Order};
 use creel_wire::celeborn::control::WorkerAddress;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
-use subtle::ConstantTimeEq;
 
 use crate::Daemon;
 use crate::node::Node;
-
-const TOKEN_LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
+use crate::web::administrators::{handled, require_one};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -105,7 +95,7 @@ pub fn of_master(daemon: &Arc<Daemon>) -> Router {
         .route("/api/v1/workers/events", control(order))
         .route("/api/v1/workers/remove_unavailable", control(forget))
         .route("/api/v1/applications/delete_apps", control(delete))
-        .route_layer(from_fn_with_state(daemon.clone(), require_token))
+        .route_layer(from_fn_with_state(daemon.clone(), require_one))
         .with_state(daemon.clone())
 }
 
@@ -137,51 +127,6 @@ pub fn of_worker(daemon: &Arc<Daemon>, node: &Arc<Node>) -> Router {
     };
     Router::new()
         .route("/api/v1/workers/exit", post(exit))
-        .route_layer(from_fn_with_state(daemon.clone(), require_token))
+        .route_layer(from_fn_with_state(daemon.clone(), require_one))
         .with_state(node.clone())
-}
-
-fn handled(status: StatusCode, message: &str) -> Response {
-    (status, Json(json!({ "success": status.is_success(), "message": message }))).into_response()
-}
-
-async fn require_token(
-    State(daemon): State<Arc<Daemon>>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let key = ADMIN_TOKEN_FILE.key();
-    let Some(file) = daemon.admin_token_file.clone() else {
-        return handled(StatusCode::FORBIDDEN, &format!("writes are off until {key} is set"));
-    };
-    let token = match tokio::task::spawn_blocking(move || read_token(&file)).await {
-        Ok(Ok(token)) => token,
-        Ok(Err(error)) => {
-            return handled(StatusCode::FORBIDDEN, &format!("writes are off: {key}: {error}"));
-        }
-        Err(_) => return StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    };
-    let header = request.headers().get(AUTHORIZATION).and_then(|it| it.to_str().ok());
-    let given =
-        header.and_then(|it| it.split_once(' ')).filter(|it| it.0.eq_ignore_ascii_case("Bearer"));
-    if given.is_some_and(|(_, given)| given.trim().as_bytes().ct_eq(token.as_bytes()).into()) {
-        return next.run(request).await;
-    }
-    let refusal =
-        handled(StatusCode::UNAUTHORIZED, "it needs the header `Authorization: Bearer TOKEN`");
-    ([(WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
-}
-
-/// For each request anew, so that the token can be changed without a restart.
-fn read_token(file: &Path) -> io::Result<String> {
-    if fs::metadata(file)?.permissions().mode() & 0o007 != 0 {
-        return Err(io::Error::other("other accounts may use the file; `chmod o=` mends that"));
-    }
-    let text = io::read_to_string(File::open(file)?.take(2 * *TOKEN_LENGTHS.end() as u64))?;
-    let token = text.trim_start_matches('\u{feff}').trim();
-    if !TOKEN_LENGTHS.contains(&token.len()) {
-        let (least, most) = TOKEN_LENGTHS.into_inner();
-        return Err(io::Error::other(format!("a token has {least} to {most} characters")));
-    }
-    Ok(token.to_owned())
 }

@@ -1,9 +1,11 @@
 // The machine's page, and a page for each container and application.
 
-import { bar, bytes, chart, clock, figures, flagged, html, link, nothing, section, table, verbatim } from "./parts.js";
+import { bar, bytes, chart, clock, figures, flagged, html, link, nothing, section, table, update, verbatim, withLinks } from "./parts.js";
 
 const MB = 1024 * 1024;
 const REFRESH_MS = 3000;
+const PATIENCE_MS = 5000;
+const KILLS = [-101, -102, -103, -104, -109, -110];
 
 async function get(path) {
   const reply = await fetch(path);
@@ -14,13 +16,44 @@ async function get(path) {
 const moments = (list, ifEmpty) =>
   table(list, [
     ["Time", (it) => clock(it.at_ms)],
-    ["Event", (it) => flagged(it.is_warning, it.text), "prose"],
+    ["Event", (it) => flagged(it.is_warning, withLinks(it.text)), "prose"],
   ], ifEmpty);
 
 function state(container) {
   const status = container.exit_status;
   if (status === null) return container.phase;
-  return flagged(status > 0 || [-101, -102, -103, -104, -109, -1000].includes(status), `exit ${status}`);
+  const cause = container.cause?.replaceAll("_", " ");
+  const isBad = status > 0 || status === -1000 || KILLS.includes(status) || (cause && cause !== "node shutdown");
+  const words = cause ?? (status === 0 ? "succeeded" : isBad ? "failed" : "stopped");
+  return flagged(isBad, `${words} (${status})`);
+}
+
+const killTimes = (containers) => containers.filter((it) => KILLS.includes(it.exit_status)).map((it) => it.finished_ms);
+
+function applicationTable(applications, nodes) {
+  const stored = nodes.flatMap((node) => node.shuffle?.applications ?? []);
+  const shuffled = (it) => stored.filter(({ id }) => id === it.id).reduce((sum, { bytes }) => sum + bytes, it.shuffle_bytes);
+  const outcome = (it) => it.failure ?? (it.running > 0 ? "running" : (it.verdict ?? "ended here"));
+  return table(applications, [
+    ["Application", (it) => link(`/applications/${it.id}`, it.id)],
+    ["Name", (it) => it.name ?? "–", "prose"],
+    ["User", (it) => it.user],
+    ["State", (it) => flagged(it.failure || it.troubled > 0, outcome(it) + (it.troubled > 0 ? `, ${it.troubled} killed or failed` : ""))],
+    ["Used", (it) => bytes(it.used_bytes), "number"],
+    ["Granted", (it) => bytes(it.granted_bytes), "number"],
+    ["Shuffle", (it) => bytes(shuffled(it)), "number"],
+  ], "None has run here yet.");
+}
+
+function condition({ nodes, master }) {
+  const group = master?.group;
+  const faults = [...nodes.flatMap((node) => node.faults), ...(group?.problem ? [group.problem] : [])];
+  const warnings = new Set([...faults, ...nodes.flatMap((node) => node.warnings), ...(group?.absences ?? [])]);
+  const subject = nodes.length > 0 ? "This node" : "This master";
+  const verdict = faults.length > 0 ? "is not well" : warnings.size > 0 ? "works, with warnings" : "is well";
+  return html("section", { "data-key": "condition" },
+    html("h1", { class: faults.length > 0 ? "bad" : "" }, `${subject} ${verdict}`),
+    [...warnings].map((warning) => html("p", { class: "bad" }, withLinks(warning))));
 }
 
 const containerTable = (containers, ifEmpty) =>
@@ -73,7 +106,7 @@ const TIMINGS = [
 
 const shuffleTable = (nodes) =>
   table(nodes.flatMap((node) => node.shuffle?.applications ?? []), [
-    ["Application", (it) => it.id, "prose"],
+    ["Application", (it) => withLinks(it.id), "prose"],
     ["Shuffles", (it) => it.shuffles, "number"],
     ["Stored", (it) => bytes(it.bytes), "number"],
   ], "No shuffle is stored here.");
@@ -94,13 +127,13 @@ function workerTable(master) {
 }
 
 async function machine() {
-  const [status, { load, containers, decisions }] = await Promise.all([get("/api/status"), get("/api/overview")]);
+  const [status, { load, applications, containers, decisions }] = await Promise.all([get("/api/status"), get("/api/overview")]);
   const { nodes, master } = status;
   const now = load.at(-1) ?? { granted_bytes: 0, used_bytes: 0 };
-  const warnings = nodes.flatMap((node) => node.warnings);
   const [runsContainers, servesShuffle] = ["containers", "shuffle"].map((role) => nodes.some((node) => node[role]));
-  document.querySelector("#where").textContent = nodes.map((node) => node.id).join(", ") || "shuffle master";
+  update(document.querySelector("#where"), [new Text(nodes.map((node) => node.id).join(", ") || "shuffle master")]);
   return [
+    condition(status),
     figures([
       runsContainers && [
         ["advertised", bytes(status.memory_mb * MB)], ["granted", bytes(now.granted_bytes)],
@@ -109,12 +142,12 @@ async function machine() {
       servesShuffle && [["shuffle pushed", bytes(status.shuffle_pushed_bytes)], ["shuffle served", bytes(status.shuffle_served_bytes)]],
       nodes.length === 0 && [["workers", master.workers.length], ["applications", master.applications], ["shuffles", master.shuffles]],
     ].filter(Boolean).flat()),
-    warnings.length > 0 && section("Warnings", flagged(true, verbatim(warnings.join("\n")))),
     runsContainers && section("Memory", chart(load, [
       ["advertised", "offered", (point) => point.advertised_bytes],
       ["granted", "granted", (point) => point.granted_bytes],
       ["really used", "used", (point) => point.used_bytes],
-    ], bytes)),
+    ], bytes, killTimes(containers))),
+    runsContainers && section("Applications", applicationTable(applications, nodes)),
     ...(runsContainers ? containerSections(containers) : []),
     nodes.length > 0 && section("Disks", diskTable(nodes)),
     servesShuffle && section("Shuffles", shuffleTable(nodes)),
@@ -123,16 +156,59 @@ async function machine() {
   ];
 }
 
-async function explained(id) {
-  const { explanation, story, logs } = await get(`/api/explanations/${id}`);
-  const container = story.containers[id];
-  document.querySelector("#where").textContent = id;
+// The sums over an application's containers, each of which counts with its latest sample.
+function totals(containers) {
+  const changes = containers.flatMap((it) => {
+    const granted = it.resource.memory_mb * MB;
+    const steps = it.samples.map((sample, index) => [sample.at_ms, index ? 0 : granted, sample.memory_bytes - (it.samples[index - 1]?.memory_bytes ?? 0)]);
+    return it.finished_ms && steps.length > 0 ? [...steps, [it.finished_ms, -granted, -it.samples.at(-1).memory_bytes]] : steps;
+  });
+  const [sum, points] = [{ granted: 0, used: 0 }, new Map()];
+  for (const [at_ms, granted, used] of changes.sort((a, b) => a[0] - b[0])) {
+    points.set(at_ms, { at_ms, granted: (sum.granted += granted), used: (sum.used += used) });
+  }
+  return [...points.values()];
+}
+
+function applicationSections(story) {
+  const containers = Object.entries(story.containers).map(([id, it]) => ({ id, ...it }));
   return [
-    section("What happened", html("pre", {}, explanation)),
-    container && section("Memory", chart(container.samples, [
+    section("Memory", chart(totals(containers), [
+      ["granted", "granted", (point) => point.granted],
+      ["really used", "used", (point) => point.used],
+    ], bytes, killTimes(containers))),
+    section("Containers", table(containers, [
+      ["Container", (it) => link(`/containers/${it.id}`, it.id)],
+      ["Kind", (it) => it.workload.program.replaceAll("_", " ")],
+      ["State", (it) => state({ phase: "running", ...it })],
+      ["Peak", (it) => bytes(it.peak_memory_bytes), "number"],
+      ["Granted", (it) => bytes(it.resource.memory_mb * MB), "number"],
+    ], "None has run here.")),
+  ];
+}
+
+async function explained(id) {
+  const { explanation, story, logs, has_log_pages, tracking_url } = await get(`/api/explanations/${id}`);
+  const container = story.containers[id];
+  const [lead, ...details] = explanation.split("\n\n");
+  const application = id.replace(/^container_(?:e\d+_)?(\d+_\d+)_.*/, "application_$1");
+  const kills = container ? killTimes([container]) : [];
+  // A kill comes between two samples, and the peak is the last that is known.
+  const memory = container?.samples.concat(kills.map((at_ms) => ({ at_ms, memory_bytes: container.peak_memory_bytes })));
+  const logName = (log) => (has_log_pages ? link(`/node/containerlogs/${id}/${encodeURIComponent(container.user)}/${encodeURIComponent(log.name)}`, log.name) : log.name);
+  update(document.querySelector("#where"), [new Text(id)]);
+  return [
+    html("section", { "data-key": "lead" },
+      html("h1", {}, story.name ?? application),
+      html("pre", {}, withLinks(lead)),
+      html("nav", {}, container ? link(`/applications/${application}`, "Its application") : null,
+        tracking_url ? link(tracking_url, "The application's own page") : null)),
+    ...(id === application ? applicationSections(story) : []),
+    container && section("Memory", chart(memory, [
       ["granted", "granted", () => container.resource.memory_mb * MB],
       ["really used", "used", (sample) => sample.memory_bytes],
-    ], bytes)),
+    ], bytes, kills)),
+    details.length > 0 && section("What happened", html("pre", {}, withLinks(details.join("\n\n")))),
     container?.samples.some((sample) => sample.heap) && section("JVM", chart(container.samples.filter((sample) => sample.heap), [
       ["heap", "granted", (sample) => sample.heap.capacity_bytes],
       ["outlived a collection", "used", (sample) => sample.heap.live_bytes],
@@ -142,24 +218,30 @@ async function explained(id) {
       ["cores used", "used", (sample) => sample.cpu_cores],
     ], (cores) => cores.toFixed(1))),
     container && logs.length === 0 && section("Logs", nothing("None to show here.")),
-    ...logs.map((log) => section([link(`/ws/v1/node/containerlogs/${id}/${encodeURIComponent(log.name)}`, log.name), `, ${bytes(log.bytes)}`], verbatim(log.tail))),
+    ...logs.map((log) => section([logName(log), `, ${bytes(log.bytes)}`], verbatim(log.tail))),
   ];
+}
+
+let drawnMs = null;
+
+function markStale(why) {
+  document.body.classList.toggle("stale", why !== null && drawnMs !== null);
+  const age = drawnMs === null ? "" : `These figures are from ${clock(drawnMs)}. `;
+  update(document.querySelector("#trouble"), why === null ? [] : [new Text(age + why)]);
 }
 
 async function refresh() {
   const id = location.pathname.split("/")[2];
-  const [main, trouble] = ["main", "#trouble"].map((selector) => document.querySelector(selector));
-  try {
-    // Redrawing would take a selection from under the reader's hand.
-    if (!main.firstChild || (!document.hidden && getSelection().isCollapsed)) {
-      const parts = (await (id ? explained(id) : machine())).filter(Boolean);
-      const scrolled = [...main.querySelectorAll(".scroll")].map((box) => box.scrollTop);
-      main.replaceChildren(...parts);
-      main.querySelectorAll(".scroll").forEach((box, index) => (box.scrollTop = scrolled[index] ?? 0));
+  if (drawnMs === null || !document.hidden) {
+    const late = setTimeout(() => markStale("The daemon does not answer."), PATIENCE_MS);
+    try {
+      update(document.querySelector("main"), (await (id ? explained(id) : machine())).filter(Boolean));
+      drawnMs = Date.now();
+      markStale(null);
+    } catch (error) {
+      markStale(error instanceof TypeError ? "The daemon cannot be reached." : error.message);
     }
-    trouble.textContent = "";
-  } catch (error) {
-    trouble.textContent = error.message;
+    clearTimeout(late);
   }
   setTimeout(refresh, REFRESH_MS);
 }

@@ -30,6 +30,10 @@ settings! {
     MASTER_WEB_HOST: Option<Host> = "celeborn.master.http.host";
     /// How long shuffle connections stay open after SIGTERM, for the next `creel node` to take over.
     RESTART_GRACE: Duration = "creel.restart.grace", default "30s";
+    /// A file with a token. Requests to the web port that bear it may change things.
+    ADMIN_TOKEN_FILE: Option<PathBuf> = "creel.admin.token-file";
+    /// The users who may switch and drain this node through its web port, once SPNEGO has proven their names.
+    ADMIN_USERS: Vec<String> = "creel.admin.users", default "";
     /// The least severe messages that are logged: `error`, `warn`, `info`, `debug` or `trace`.
     LOG_LEVEL: String = "creel.log.level", default "info";
     /// `text`, or `json` for one object to a line, in which a decision names its kind, application

@@ -39,8 +39,6 @@ settings! {
     LEAVES_GROUP: bool = "creel.shuffle.leave-group", default "false";
     /// Followers elect another leader after 2.5 to 3 times this long without a word from theirs.
     ELECTION_TIMEOUT: Duration = "creel.shuffle.election-timeout", default "400ms";
-    /// A file with the token that REST requests must bear to change anything. Without it they cannot.
-    ADMIN_TOKEN_FILE: Option<PathBuf> = "creel.admin.token-file";
     /// A regular expression that a worker's host must match to register.
     ALLOWED_HOSTS: Option<String> = "celeborn.master.allowWorkerHostPattern";
     /// A regular expression that a worker's host must not match.

@@ -107,7 +107,8 @@ impl Group {
         wanted.extend(ready.map(|(seat, greeting)| (&seat.name, greeting.id)));
         let names = self.config.names();
         // Those who stay must be able to confirm it, and this master's settings may be stale.
-        let agrees = |(seat, it): &&(&Seat, Greeting)| it.names == names && wanted.contains_key(&seat.name);
+        let agrees =
+            |(seat, it): &&(&Seat, Greeting)| it.names == names && wanted.contains_key(&seat.name);
         if present.iter().filter(agrees).count() == names.len() {
             wanted.retain(|name, _| names.contains(name));
         }

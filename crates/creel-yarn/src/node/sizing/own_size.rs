@@ -14,7 +14,7 @@ pub const FORMAT: Format = Format::new(b"CRSZ", 1);
 /// Each choice overrides those above it, and clears those below, so that the latest wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OwnSize {
-    pub(super) configured: Resources,
+    pub(in crate::node) configured: Resources,
     commanded: Option<Resources>,
     assigned: Option<Resources>,
     /// The id of a ResourceManager that has begun to decommission this node. It outlasts every choice.
@@ -49,7 +49,7 @@ impl OwnSize {
     }
 
     pub(in crate::node) fn commanded(self, size: Resources) -> Self {
-        Self { commanded: Some(size), assigned: None, ..self }
+        Self { commanded: Some(size).filter(|_| size != self.configured), assigned: None, ..self }
     }
 
     pub(in crate::node) fn assigned(self, size: Option<Resources>) -> Self {

@@ -1,6 +1,6 @@
 //! `creel resize --hosts`: many nodes, through the ResourceManager, at a set pace.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +11,8 @@ use creel_yarn::node::{AdminClient, ClusterNode};
 use tokio::time::MissedTickBehavior;
 
 use super::Args;
-use super::plan::{Change, Target, plan};
+use super::plan::{Amount, Change, Target, plan};
+use crate::fleet::{self, Fleet, ListedNode, MANY};
 use crate::output;
 use crate::progress::Progress;
 
@@ -24,15 +25,24 @@ pub fn resize(hosts: &Path, default: Target, args: &Args) -> Result<()> {
     }
     let is_named = !sources.conf.is_empty() || !sources.definitions.is_empty();
     ensure!(is_named, "name the cluster's settings with --conf or HADOOP_CONF_DIR");
-    let mut admin = AdminClient::from_settings(&sources.load(&args.dir.path()?)?)?;
+    let settings = sources.load(&args.dir.path()?)?;
+    let mut admin = AdminClient::from_settings(&settings)?;
+    let default = if args.reset {
+        Target { memory: Some(Amount::Percent(100)), vcores: None }
+    } else {
+        default
+    };
 
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let cluster = admin.nodes().await?;
-        let changes = plan(&list, default, &cluster, admin.minimum).map_err(|faults| {
+        let mut changes = plan(&list, default, &cluster, admin.minimum).map_err(|faults| {
             let lines = faults.iter().map(|(line, fault)| format!("\n  {file}:{line}: {fault}"));
             anyhow!("nothing was changed:{}", lines.collect::<String>())
         })?;
         ensure!(!changes.is_empty(), "{file} names no node");
+        if args.reset {
+            take_configured(&Fleet::list(&settings).await?, &mut changes).await?;
+        }
         warn_of_smaller_containers(&cluster, &changes);
 
         let mut done = 0;
@@ -46,6 +56,25 @@ pub fn resize(hosts: &Path, default: Target, args: &Args) -> Result<()> {
         let total = changes.len();
         outcome.with_context(|| format!("only the first {done} of {total} nodes were resized"))
     })
+}
+
+/// Only each node knows what its settings say.
+async fn take_configured(fleet: &Fleet, changes: &mut [Change]) -> Result<()> {
+    let id = |it: &Change| format!("{}:{}", it.host, it.port);
+    let (wanted, mut sizes) = (BTreeSet::from_iter(changes.iter().map(id)), BTreeMap::new());
+    let nodes = Vec::from_iter(fleet.nodes.iter().filter(|it| wanted.contains(&it.id)).cloned());
+    let ask = async |node: &ListedNode| {
+        let status = fleet.status(node).await?.and_then(|it| it.nodes.into_iter().next());
+        status
+            .and_then(|it| it.yarn?.configured)
+            .context("it does not say what size its settings give")
+    };
+    fleet::ask_all(&nodes, MANY, ask, |node, size| drop(sizes.insert(node.id.clone(), size))).await;
+    for change in changes {
+        let size = sizes.remove(&id(change)).unwrap_or_else(|| Err(anyhow!("it is not listed")));
+        change.to = size.with_context(|| format!("nothing was changed: {}", id(change)))?;
+    }
+    Ok(())
 }
 
 async fn apply(

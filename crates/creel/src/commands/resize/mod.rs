@@ -29,6 +29,9 @@ pub struct Args {
     /// A number, or a percentage of the present one
     #[arg(long, value_name = "N", group = "size", value_parser = Amount::vcores)]
     vcores: Option<Amount>,
+    /// Goes back to the size in the settings
+    #[arg(long, group = "size", conflicts_with_all = ["memory", "vcores"])]
+    reset: bool,
     /// Which of the nodes of `creel up`: its id, or its number from 1
     #[arg(long, conflicts_with = "hosts")]
     node: Option<String>,
@@ -68,7 +71,19 @@ pub fn execute(args: Args) -> Result<()> {
     let own_size = |node: &NodeStatus| {
         node.yarn.as_ref().map(|yarn| yarn.size).context("this node runs no containers")
     };
-    let node = ask(Some(target.applied_to(own_size(&ask(None)?)?)))?;
+    let before = ask(None)?;
+    let size = match args.reset {
+        true => before
+            .yarn
+            .and_then(|yarn| yarn.configured)
+            .context("the node does not say what size its settings give")?,
+        false => target.applied_to(own_size(&before)?),
+    };
+    let node = ask(Some(size))?;
+    node.warnings
+        .iter()
+        .filter(|it| !before.warnings.contains(it))
+        .for_each(|it| output::remark(it));
     if args.json {
         return output::print_json(&node);
     }

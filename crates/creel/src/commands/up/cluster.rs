@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use creel_containers::ContainersConfig;
-use creel_daemon::node::{Node, NodePlan, PrivilegedSetup, Services, Stop};
+use creel_daemon::node::{Node, NodePlan, PrivilegedSetup, Services, Stop, stable_name};
 use creel_daemon::{Daemon, events, web};
 use creel_history::History;
 use creel_linux::{files, machine};
@@ -19,7 +19,7 @@ use creel_model::settings::keys::containers::{KEEP_SCRIPT, LOCAL_DIRS, LOG_DIRS}
 use creel_model::settings::keys::enforcement::NODE_MEMORY_LIMIT;
 use creel_model::settings::keys::master::HA_ENABLED;
 use creel_model::settings::keys::worker::STORAGE_DIRS;
-use creel_model::{ByteSize, Events, Settings};
+use creel_model::{ApplicationId, ByteSize, Events, Settings};
 use creel_net::Listener;
 use creel_scheduler::{Scheduler, SchedulerConfig};
 use creel_settings::Sources;
@@ -30,6 +30,8 @@ use creel_store::folder::{UP_CONF, UP_LOGS, UP_SCRATCH};
 use super::watchdog::Leftover;
 
 const LOOPBACK: &str = "127.0.0.1";
+/// Below the kernel's own choices, and clear of Hadoop's and Spark's ports.
+const WEB_PORTS: std::ops::Range<u16> = 16_100..18_000;
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
 /// Room for Spark's application master and two of its default executors, on any machine.
 const MIN_NODE_MEMORY: ByteSize = ByteSize::gb(4);
@@ -50,6 +52,14 @@ impl Layout {
     }
 }
 
+/// Who shares the machine.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub nodes: u16,
+    /// Each takes three quarters of the memory that the ones before it left.
+    pub earlier_clusters: u32,
+}
+
 pub struct Cluster {
     pub daemon: Arc<Daemon>,
     pub scheduler_settings: Vec<(&'static str, String)>,
@@ -62,7 +72,7 @@ impl Cluster {
     pub async fn start(
         settings: &Settings,
         layout: &Layout,
-        nodes: u16,
+        share: Share,
         reloads_from: (Sources, PathBuf),
         history: &History,
     ) -> Result<Self> {
@@ -98,10 +108,11 @@ impl Cluster {
             settings.set("celeborn.master.internal.endpoints", address, Source::Derived);
         }
 
+        let nodes = share.nodes;
         let mut started: Vec<(Arc<Node>, _)> = Vec::new();
         for number in 1..=nodes {
             let first = started.first().and_then(|(node, _)| node.node_local.as_ref());
-            match start_node(&settings, layout, number, nodes, first, events(history)).await {
+            match start_node(&settings, layout, number, share, first, events(history)).await {
                 Ok(node) => started.push(node),
                 Err(error) => {
                     discard(started.iter().map(|(node, _)| node), own_scratch).await;
@@ -116,8 +127,11 @@ impl Cluster {
             master: Some(master),
             scheduler: Some(scheduler),
             reloads_from: Some(reloads_from),
+            earlier_log_dirs: (1..=nodes)
+                .map(|number| layout.logs.join(node_name(number)))
+                .collect(),
             node_settings: Box::new(move |shared, number| {
-                node_settings(shared, &folders, number, nodes)
+                node_settings(shared, &folders, number, share)
             }),
             ..Daemon::new(&settings, history)
         });
@@ -162,8 +176,9 @@ impl Cluster {
         own.flat_map(|services| services.services().into_keys()).collect()
     }
 
-    pub fn has_had_submissions(&self) -> bool {
-        self.daemon.scheduler.iter().any(|it| it.status().totals.applications_submitted > 0)
+    /// Oldest first.
+    pub fn submitted(&self) -> Vec<ApplicationId> {
+        self.daemon.scheduler.iter().flat_map(Scheduler::application_ids).collect()
     }
 
     /// What the cluster would leave behind if this process were killed.
@@ -195,12 +210,18 @@ fn node_name(number: u16) -> String {
 }
 
 /// The settings of one of `nodes` that share the machine.
-fn node_settings(shared: &Settings, layout: &Layout, number: u16, nodes: u16) -> Result<Settings> {
+fn node_settings(
+    shared: &Settings,
+    layout: &Layout,
+    number: u16,
+    share: Share,
+) -> Result<Settings> {
+    let Share { nodes, earlier_clusters } = share;
     let name = node_name(number);
     let dir = layout.scratch.join(&name);
     let mut settings = shared.clone();
 
-    let share = machine::usable_memory_bytes()? / u64::from(nodes);
+    let share = (machine::usable_memory_bytes()? >> (2 * earlier_clusters)) / u64::from(nodes);
     if nodes > 1 && !settings.is_set(&NODE_MEMORY_LIMIT) {
         // Each node alone would take the whole machine for its limit.
         settings.set(NODE_MEMORY_LIMIT.key(), share / 10 * 9, Source::Derived);
@@ -249,8 +270,19 @@ fn node_settings(shared: &Settings, layout: &Layout, number: u16, nodes: u16) ->
     }
     let web = creel_model::settings::keys::daemon::WEB_ADDRESS;
     let port = if number == 1 && settings.is_set(&web) { settings.get(&web)?.port } else { None };
-    settings.set(web.key(), format!("{LOOPBACK}:{}", port.unwrap_or(0)), Source::Derived);
+    settings.set(
+        web.key(),
+        format!("{LOOPBACK}:{}", port.unwrap_or_else(|| usual_port(&dir))),
+        Source::Derived,
+    );
     Ok(settings)
+}
+
+/// The same at each start, so that links keep working, or 0 if that one is taken.
+fn usual_port(dir: &Path) -> u16 {
+    let hash = u16::from_str_radix(&stable_name(dir)[..4], 16).unwrap_or(0);
+    let port = WEB_PORTS.start + hash % (WEB_PORTS.end - WEB_PORTS.start);
+    if Listener::bind((LOOPBACK, port)).is_ok() { port } else { 0 }
 }
 
 /// Celeborn's entries go on with `:disktype=SSD` and the like, and Hadoop's may begin with `file:`.
@@ -268,13 +300,13 @@ async fn start_node(
     shared: &Settings,
     layout: &Layout,
     number: u16,
-    nodes: u16,
+    share: Share,
     first_services: Option<&NodeLocal>,
     events: Events,
 ) -> Result<(Arc<Node>, Listener)> {
     let dir = layout.scratch.join(node_name(number));
     fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
-    let settings = node_settings(shared, layout, number, nodes)?;
+    let settings = node_settings(shared, layout, number, share)?;
     let services = match first_services {
         Some(first) => Services::Borrowed(first.services()),
         None => {

@@ -47,7 +47,7 @@ impl Job {
     }
 
     /// Waits for its end, and gives its exit code as a shell would.
-    pub async fn finish(self, signals: &mut Signals) -> ExitCode {
+    pub async fn finish(self, signals: &mut Signals) -> u8 {
         let (process, Self(mut child)) = (self.process(), self);
         let signal = loop {
             tokio::select! {
@@ -84,8 +84,8 @@ fn is_in_foreground() -> bool {
     foreground == Some(rustix::process::getpgrp())
 }
 
-fn exit_code(status: io::Result<std::process::ExitStatus>) -> ExitCode {
+fn exit_code(status: io::Result<std::process::ExitStatus>) -> u8 {
     let code =
         status.ok().and_then(|status| status.code().or_else(|| Some(128 + status.signal()?)));
-    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
+    code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)
 }

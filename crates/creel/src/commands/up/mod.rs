@@ -7,6 +7,7 @@ mod cluster;
 mod conf_folder;
 mod discovery;
 mod environment;
+mod epilogue;
 mod job;
 pub mod spark_submit;
 mod user_files;
@@ -32,12 +33,14 @@ use creel_settings::Sources;
 use self::caller::Caller;
 use self::celeborn_clients::CelebornClients;
 use self::clients::Directions;
-use self::cluster::{Cluster, Layout};
+use self::cluster::{Cluster, Layout, Share};
 use self::environment::LOOPBACK_VARIABLES;
 use self::job::Job;
 use self::watchdog::{StartLock, Watchdog};
 use super::arguments::DirArg;
 use crate::output;
+
+const MAX_AT_ONCE: u32 = 16;
 
 /// Runs a whole cluster on this machine, for the user who starts it
 #[derive(clap::Args)]
@@ -63,8 +66,14 @@ pub struct Args {
 }
 
 pub fn execute(mut args: Args) -> Result<ExitCode> {
-    let path = args.dir.path()?;
+    let (path, earlier_clusters) = choose_dir(&args.dir)?;
     let mut settings = args.sources.load(&path)?;
+    if earlier_clusters > 0 {
+        output::remark(&format!(
+            "another creel is running, so this one uses {} and the memory that is left",
+            path.display()
+        ));
+    }
     if !args.command.is_empty() && !settings.is_set(&LOG_LEVEL) {
         // The terminal is the job's.
         settings.set(LOG_LEVEL.key(), "warn", Source::Derived);
@@ -100,8 +109,25 @@ pub fn execute(mut args: Args) -> Result<ExitCode> {
     let history = History::new(&dir.path);
     creel_daemon::run(
         &history,
-        run(args, &settings, (&caller, clients), (&dir, &start_lock), &history),
+        run((args, earlier_clusters), &settings, (&caller, clients), (&dir, &start_lock), &history),
     )
+}
+
+/// A folder that was not asked for has numbered siblings, for when it is in use. Also returns how
+/// many of them are.
+fn choose_dir(dir: &DirArg) -> Result<(PathBuf, u32)> {
+    let first = dir.path()?;
+    let sibling = |number| {
+        if number == 1 {
+            first.clone()
+        } else {
+            PathBuf::from(format!("{}-{number}", first.display()))
+        }
+    };
+    let family = (1..=MAX_AT_ONCE).map(sibling).filter(|_| !dir.is_given());
+    let (used, free): (Vec<_>, Vec<_>) =
+        family.partition(|it| StateDir::is_claimed(it, DaemonKind::Node));
+    Ok((free.into_iter().next().unwrap_or(first), used.len().try_into()?))
 }
 
 /// Adds to the nodes' settings what the caller's jobs need of them.
@@ -125,7 +151,7 @@ fn serve_caller(settings: &mut Settings, caller: &Caller, conf: &Path) -> Result
 }
 
 async fn run(
-    args: Args,
+    (args, earlier_clusters): (Args, u32),
     settings: &Settings,
     (caller, clients): (&Caller, CelebornClients),
     (dir, start_lock): (&StateDir, &StartLock),
@@ -135,9 +161,16 @@ async fn run(
     let mut admin = admin::Server::listen(dir)?;
     let layout = Layout::of(&dir.path);
     let reloads_from = (args.sources.clone(), dir.path.clone());
-    let cluster = Cluster::start(settings, &layout, args.nodes, reloads_from, history).await?;
+    let cluster = Cluster::start(
+        settings,
+        &layout,
+        Share { nodes: args.nodes, earlier_clusters },
+        reloads_from,
+        history,
+    )
+    .await?;
 
-    let mut watchdog = None;
+    let (mut watchdog, mut exit) = (None, None);
     let outcome = async {
         let watchdog = watchdog.insert(Watchdog::start(start_lock)?);
         cluster.leftovers(settings)?.iter().for_each(|leftover| watchdog.watch(leftover));
@@ -161,18 +194,24 @@ async fn run(
             Err(code) => return Ok(code),
         };
         let code = cluster.daemon.serve(&mut admin, job.finish(&mut signals)).await;
-        if !cluster.has_had_submissions() {
+        exit = Some(code);
+        if cluster.submitted().is_empty() {
             output::remark(
                 "the command submitted nothing to this cluster. If it ran a job, it chose another \
                  place for it, as --master or .master() in its code does",
             );
         }
-        Ok(code)
+        Ok(code.into())
     };
     let outcome = outcome.await;
     drop(admin);
+    let submitted = cluster.submitted();
     cluster.stop().await;
     watchdog.into_iter().for_each(Watchdog::dismiss);
+    if let Some(Err(error)) = exit.map(|code| epilogue::tell(history, &dir.path, &submitted, code))
+    {
+        output::complain(&error);
+    }
     outcome
 }
 

@@ -34,7 +34,7 @@ fn hadoops_client_logs_in_and_cookies_pass_both_ways() {
 }
 
 #[test]
-fn yarn_logs_and_explain_work_in_a_cluster_whose_pages_are_all_protected() {
+fn yarn_logs_explain_and_the_fleet_commands_work_in_a_cluster_whose_pages_are_all_protected() {
     long!();
     needs_kdc!();
     let hadoop = needs_peer!(peers::HADOOP);
@@ -64,8 +64,11 @@ fn yarn_logs_and_explain_work_in_a_cluster_whose_pages_are_all_protected() {
     }
     let mut cluster = plan.spawn();
     cluster.resource_manager().wait_for_line("Transitioned to active state");
-    let node = Creel::node(&cluster.node_conf("node", &[])).envs(realm.environment());
-    let node = node.set("creel.containers.allow-root", true).start();
+    let start = |name| {
+        let node = Creel::node(&cluster.node_conf(name, &[])).envs(realm.environment());
+        node.set("creel.containers.allow-root", true).set("creel.admin.users", "alice").start()
+    };
+    let node = start("node");
 
     let mut job = cluster.distributed_shell(1, "sh -c 'echo private; sleep 600'");
     let _job = job.env("HADOOP_USER_NAME", "alice").start();
@@ -86,4 +89,17 @@ fn yarn_logs_and_explain_work_in_a_cluster_whose_pages_are_all_protected() {
 
     let mut explain = creel::command(["explain", &id, "--conf"]);
     explain.arg(cluster.conf()).envs(realm.environment_of("alice")).run().success().mentions(&id);
+
+    let _second = start("second");
+    let _java = cluster.start_node_manager(&cluster.node_conf("java", &[]));
+    let run = |user, words: &str| {
+        let mut command = creel::command(words.split(' '));
+        command.arg("--conf").arg(cluster.conf()).envs(realm.environment_of(user)).run()
+    };
+    wait_until("three nodes answer", || {
+        run("bob", "status").stdout.contains("3 nodes: 0 sick, 0 silent")
+    });
+    run("bob", "report").success().mentions("creel (2)").mentions("Java (1)");
+    run("bob", "switch overcommit off").failure().mentions("bob is not in creel.admin.users");
+    run("alice", "switch overcommit off").success().mentions("switched 2 nodes, and left 1 Java");
 }

@@ -1,0 +1,118 @@
+//! Spark and MapReduce fail for real. `explain` names the cause in its first line, and its setting cures it.
+
+use creel_testkit::peers::{HADOOP, Installed, SPARK};
+use creel_testkit::{
+    Creel, Finished, PrivateNetwork, Run, Scratch, creel, interop, java, long, needs_peer,
+    needs_root, spark, wait_until,
+};
+
+fn submit(spark: &Installed, dir: &Scratch, failure: &str, settings: &[&str]) -> Finished {
+    let mut up = creel::command(["up", "--dir"]);
+    up.arg(&**dir).arg("--").arg(spark.home.join("bin/spark-submit")).args(spark::small());
+    let once = [
+        "spark.executor.instances=1",
+        "spark.task.maxFailures=1",
+        "spark.executor.maxNumFailures=1",
+    ];
+    up.args(spark::conf_options(&once)).args(spark::conf_options(settings));
+    up.arg(interop("operations/failing.py")).arg(failure);
+    spark::set_environment(spark, &mut up);
+    up.run()
+}
+
+fn ask(dir: &Scratch, arguments: &[&str]) -> Finished {
+    creel::command(arguments).arg("--dir").arg(&**dir).run().success()
+}
+
+/// The settings that the first line gives.
+#[track_caller]
+fn cure(told: &str, cause: &str) -> Vec<String> {
+    let first = told.lines().next().unwrap();
+    assert!(first.starts_with(cause), "{told}");
+    first
+        .split_once(". Set ")
+        .into_iter()
+        .flat_map(|(_, it)| it.split(" and "))
+        .map(Into::into)
+        .collect()
+}
+
+#[test]
+fn an_executor_that_runs_out_of_heap_is_explained_at_once_and_cured() {
+    let (spark, dir) = (needs_peer!(SPARK), Scratch::new());
+    (submit(&spark, &dir, "heap", &[]).failure())
+        .mentions("creel: A Spark executor ran out of Java heap. Set spark.executor.memory=1024m")
+        .mentions("The application failed, and of its containers 0 were killed and ")
+        .mentions("at their peaks.");
+
+    let told =
+        ask(&dir, &["explain"]).mentions("java.lang.OutOfMemoryError: Java heap space").stdout;
+    assert!(!told.contains("a person or a program") && !told.contains("This frees"), "{told}");
+    let application = told.split_whitespace().find(|it| it.starts_with("application_")).unwrap();
+    for name in ["<b>failing</b>", &application.replace("application_", "job_")] {
+        assert_eq!(ask(&dir, &["explain", name]).stdout, told);
+    }
+    ask(&dir, &["advise"]).mentions("spark.executor.memory=1024m");
+    ask(&dir, &["logs"]).mentions("_01_000002/stdout <==").mentions("OnOutOfMemoryError");
+
+    let setting = &cure(&told, "A Spark executor ran out of Java heap")[0];
+    (submit(&spark, &dir, "heap", &[setting]).success())
+        .mentions("the task passed")
+        .mentions("creel: The application succeeded.");
+    assert!(!ask(&dir, &["explain"]).stdout.contains("by the scheduler"));
+}
+
+#[test]
+fn an_executors_direct_memory_metaspace_and_crash_are_told_apart() {
+    long!();
+    let (spark, dir) = (needs_peer!(SPARK), Scratch::new());
+    for (failure, option, cause) in [
+        ("direct", "-XX:MaxDirectMemorySize=250m", "ran out of direct memory"),
+        ("none", "-XX:MaxMetaspaceSize=20m", "ran out of metaspace"),
+        ("crash", "-Xss1m", "had its JVM crash"),
+    ] {
+        submit(&spark, &dir, failure, &[&format!("spark.executor.extraJavaOptions={option}")])
+            .failure();
+        let settings = cure(&ask(&dir, &["explain"]).stdout, &format!("A Spark executor {cause}"));
+        assert_eq!(settings.len(), usize::from(failure != "crash"));
+        for setting in settings {
+            submit(&spark, &dir, failure, &[&setting]).success();
+        }
+    }
+}
+
+#[test]
+fn a_map_tasks_heap_missing_class_and_missing_java_are_told_apart() {
+    long!();
+    needs_root!();
+    let hadoop = needs_peer!(HADOOP);
+    let _network = PrivateNetwork::enter();
+    let (up, folder) = (Creel::up().start(), Scratch::new());
+    let run = |settings: &[&str]| {
+        let mut pi = java::command(&[up.conf(), hadoop.classpath()]);
+        pi.args([
+            "org.apache.hadoop.examples.ExampleDriver",
+            "pi",
+            "-Dmapreduce.map.maxattempts=1",
+        ]);
+        let finished = pi
+            .args(settings.iter().map(|it| format!("-D{it}")))
+            .args(["1", "1"])
+            .current_dir(&folder)
+            .run();
+        let maps_ended =
+            || up.json(&["ps"]).as_array().unwrap().iter().all(|it| it["program"] != "map_task");
+        wait_until("its tasks have ended", maps_ended);
+        (finished, up.command(["explain"]).run().success().stdout)
+    };
+    let buffer = "mapreduce.task.io.sort.mb=260";
+    // Hadoop fits that buffer to the heap, but does not know of its generations.
+    let others = "-XX:+UseSerialGC -Xmn150m";
+    let (_, told) = run(&[buffer, &format!("mapreduce.map.java.opts=-Xmx250m {others}")]);
+    let settings = cure(&told, "A map task ran out of Java heap");
+    assert_eq!(settings, ["mapreduce.map.java.opts=-Xmx500m"]);
+    run(&[buffer, &format!("{} {others}", settings[0])]).0.success();
+
+    cure(&run(&["mapreduce.job.combine.class=no.Such"]).1, "A map task lacked a Java class");
+    cure(&run(&["mapreduce.map.env=JAVA_HOME=/nowhere"]).1, "A map task could not run its command");
+}
