@@ -16,6 +16,8 @@ use crate::query::Record;
 use crate::story::Heading;
 
 const MAX_EVENTS: usize = 2000;
+/// An open page asks every few seconds, and a node with a few large jobs never has that many events.
+const MAX_JOURNALS: usize = 2;
 
 #[derive(Debug, Serialize)]
 pub struct ApplicationSummary {
@@ -57,7 +59,7 @@ pub fn list(
             .filter(|_| record.container().is_none())
             .and_then(|id| Some((id, record.event()?)))
     };
-    for (id, event) in history.last(MAX_EVENTS, of_application)? {
+    for (id, event) in history.last_within(MAX_JOURNALS, MAX_EVENTS, of_application)? {
         let it = all.entry(id).or_insert_with(|| empty(id));
         match event {
             Event::Scheduler(event) => {

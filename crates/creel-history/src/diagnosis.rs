@@ -1,6 +1,6 @@
 //! The lines that lead an explanation: how it went, the cause, and what to change.
 
-use creel_model::{ByteSize, ContainerId, EndCause, ExitStatus};
+use creel_model::{ByteSize, ContainerId, EndCause, ExitStatus, Program};
 
 use crate::Sample;
 use crate::advice::after;
@@ -35,6 +35,9 @@ pub fn lines(story: &Story) -> Vec<String> {
         Some(_) => culprit.diagnostics.lines().next(),
     });
     lines.extend(evidence.map(str::to_owned));
+    if lines[0].contains("=-X") {
+        lines.push("Keep the other Java options that the job sets.".into());
+    }
     lines.extend(leak(culprit));
     lines.push(match outcome {
         Some(outcome) => format!("That was {id}. The application {outcome}."),
@@ -76,6 +79,13 @@ fn culprit(story: &Story) -> Option<(ContainerId, &ContainerStory)> {
     let troubled = story.containers.iter().filter(|(_, it)| {
         matches!(it.outline.rank(), Rank::Killed { .. } | Rank::Failed { .. })
             || it.outline.cause == Some(EndCause::NodeFault)
+    });
+    // An engine replaces a preempted task and does not count it, so that cannot be why it failed.
+    let troubled = troubled.filter(|(_, ContainerStory { outline: it, .. })| {
+        let is_task = it.workload.program != Program::Other && !it.workload.program.is_master();
+        !(is_task
+            && it.exit_status == Some(ExitStatus::PREEMPTED)
+            && story.heading.failure().is_some())
     });
     let order = |(_, ContainerStory { outline: it, .. }): &(_, &ContainerStory)| {
         (!it.went_wrong(), it.cause.is_none(), it.workload.program.is_master(), it.finished_ms)

@@ -129,8 +129,18 @@ impl Journals {
     /// The last `count` things that `pick` makes of the records, newest first. It opens no more
     /// journals than it must. Blocks.
     pub fn last<T>(&self, count: usize, pick: impl Fn(Record) -> Option<T>) -> Result<Vec<T>> {
+        self.last_within(usize::MAX, count, pick)
+    }
+
+    /// As [`Self::last`], in no more than the newest `journals`.
+    pub(crate) fn last_within<T>(
+        &self,
+        journals: usize,
+        count: usize,
+        pick: impl Fn(Record) -> Option<T>,
+    ) -> Result<Vec<T>> {
         let mut picked = Vec::new();
-        for path in self.paths()?.iter().rev() {
+        for path in self.paths()?.iter().rev().take(journals) {
             with_records(path, |records| {
                 let missing = count - picked.len();
                 picked.extend(records.iter().rev().copied().filter_map(&pick).take(missing));

@@ -294,13 +294,13 @@ impl Story {
         verdict.is_none() && command_exit.is_none() && self.containers.values().any(is_cut)
     }
 
-    /// Whether nothing says that the run did less than all its work.
+    /// Whether its outcome is known, and nothing says that the run did less than all its work.
     pub fn is_a_whole_run(&self) -> bool {
         let is_amiss =
             |it: &ContainerStory| it.outline.went_wrong() || it.outline.exit_status.is_none();
         !self.is_partial
             && self.heading.failure().is_none()
-            && !self.was_cut_short()
+            && (self.heading.verdict.is_some() || self.heading.command_exit.is_some())
             && !self.containers.values().any(is_amiss)
     }
 

@@ -81,6 +81,16 @@ impl Past {
         }
     }
 
+    /// Adds the scheduler's word that the application succeeded.
+    pub fn succeed(&mut self, application: ApplicationId) {
+        let (at_ms, subject) = (self.at_ms, format!(r#""application":"{application}""#));
+        let data = format!(r#"{{"scheduler":{{"kind":"ended",{subject},"outcome":"succeeded"}}}}"#);
+        let event =
+            format!(r#"{{"text":"{application} succeeded","is_warning":false,"data":{data}}}"#);
+        let json = format!(r#"{{"at_ms":{at_ms},{subject},"event":{event}}}"#);
+        self.journal.extend(FORMAT.seal(&[&at_ms.to_be_bytes(), json.as_bytes()].concat()));
+    }
+
     fn save(&self) {
         let path = self.folder.join(format!("{:08}", self.full_journals + 1));
         fs::write(path, &self.journal).expect("write a journal");

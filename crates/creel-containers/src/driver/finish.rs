@@ -202,7 +202,9 @@ impl Driver {
             _ => was_stopped && program != Program::Other && !program.is_master(),
         };
         if may_hide_one
-            && let Some(Some(symptom)) = self.read_logs(move |it| symptoms::find(it, program)).await
+            && ending.cause != Some(EndCause::NodeShutdown)
+            && let Some(Some(symptom)) =
+                self.read_logs(move |it| symptoms::find(it, program, false)).await
         {
             let text =
                 format!("{} {}", ending.diagnostics.trim_end(), diagnostics::describe(&symptom));

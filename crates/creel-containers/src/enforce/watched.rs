@@ -55,6 +55,9 @@ struct State {
     /// Why the container is killed. In observe mode this is only noted, and nothing is killed.
     verdict: Option<Ending>,
     is_only_noted: bool,
+    /// The kernel's counts for the container's whole life, as observe mode last saw them.
+    excused_oom_kills: u64,
+    excused_processes: u64,
     killer: Option<JoinHandle<()>>,
     is_unreadable: bool,
 }
@@ -84,6 +87,8 @@ impl WatchedContainer {
             watch: None,
             verdict: None,
             is_only_noted: false,
+            excused_oom_kills: 0,
+            excused_processes: 0,
             killer: None,
             is_unreadable: false,
         };
@@ -276,7 +281,13 @@ impl WatchedContainer {
         if state.history.claim_stall_reading(now) {
             self.read_stalls(state);
         }
-        let reading = reading.ok()?;
+        let mut reading = reading.ok()?;
+        if self.config.mode() == MemoryMode::Observe {
+            (state.excused_oom_kills, state.excused_processes) =
+                (reading.oom_kills, reading.processes.peak);
+        } else if reading.processes.peak <= state.excused_processes {
+            reading.processes.peak = reading.processes.current;
+        }
         // The kernel's kill is judged before the reading is kept, which shows only the remains.
         self.judge_kernel_kill(state, &reading, now);
         state.history.record(&reading, state.grant.memory_bytes, now);
@@ -346,7 +357,10 @@ impl WatchedContainer {
 
     fn judge_kernel_kill(&self, state: &mut State, reading: &Reading, now: Instant) {
         let mode = self.config.mode();
-        if reading.oom_kills == 0 || state.verdict.is_some() || mode == MemoryMode::Observe {
+        if reading.oom_kills <= state.excused_oom_kills
+            || state.verdict.is_some()
+            || mode == MemoryMode::Observe
+        {
             return;
         }
         let granted = state.grant.memory_bytes;
@@ -365,6 +379,12 @@ impl WatchedContainer {
     }
 
     fn condemn(&self, state: &mut State, cause: KillReason<'_>, now: Instant) {
+        let mode = self.config.mode();
+        // A reload may have changed the mode since the reading was judged.
+        let is_overrun = matches!(cause, KillReason::OverGrant | KillReason::SocketsOverGrant);
+        if is_overrun && mode == MemoryMode::Elastic {
+            return;
+        }
         state.list_processes(matches!(cause, KillReason::OverAddressSpace { .. }));
         let is_lone_command = self.config.node.is_none();
         let case = Case { grant: &state.grant, history: &state.history, is_lone_command, now };
@@ -372,7 +392,7 @@ impl WatchedContainer {
         let (container, Ending { exit_status, diagnostics, .. }) =
             (self.name.clone(), verdict.clone());
         state.verdict = Some(verdict.clone());
-        state.is_only_noted = self.config.mode() == MemoryMode::Observe;
+        state.is_only_noted = mode == MemoryMode::Observe;
         if state.is_only_noted {
             let event = EnforcementEvent::WouldHaveKilled { container, exit_status, diagnostics };
             return self.events.emit(event);

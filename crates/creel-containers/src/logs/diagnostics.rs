@@ -9,7 +9,7 @@ use crate::ending::Ending;
 
 /// Keeps the phrases of Hadoop's `ContainerLaunch`, which people search for and tools match.
 pub fn explain_exit(code: i32, logs: &ContainerLogs, program: Program, tail_bytes: u64) -> Ending {
-    let symptom = symptoms::find(logs, program);
+    let symptom = symptoms::find(logs, program, true);
     let mut text = format!("Container exited with a non-zero exit code {code}.");
     text += match code {
         // Spark has a JVM that runs out of memory send itself a signal.

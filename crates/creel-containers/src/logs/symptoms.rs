@@ -38,8 +38,16 @@ const FATAL: [&str; 6] = [
     " FATAL ",
 ];
 /// A master's log that has one of these repeats what other containers said.
-const QUOTATIONS: [&str; 4] =
-    ["Lost task", "Exit status: ", "Diagnostics report from", " - exited : "];
+const QUOTATIONS: [&str; 7] = [
+    "Lost task",
+    "Exit status: ",
+    "Diagnostics report from",
+    " - exited : ",
+    "exited with a non-zero exit code",
+    "to FAILED on ",
+    "failed, info=[",
+];
+const HARMLESS: [&str; 3] = [" INFO ", " WARN ", " DEBUG "];
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Symptom {
@@ -48,24 +56,28 @@ pub struct Symptom {
     pub line: String,
 }
 
-/// Blocks.
-pub fn find(logs: &ContainerLogs, program: Program) -> Option<Symptom> {
+/// Unless the container `has_failed`, only what it logged as an error counts. Blocks.
+pub fn find(logs: &ContainerLogs, program: Program, has_failed: bool) -> Option<Symptom> {
     let mut files = logs.files();
     files.retain(|it| it.bytes > 0 && NAMES.iter().any(|name| it.name.starts_with(name)));
     let tail = |name: String| Some((logs.tail(&name, TAIL_BYTES).ok()?, name));
     let tails = Vec::from_iter(files.into_iter().take(MAX_FILES).filter_map(|it| tail(it.name)));
-    judge(&tails, program.is_master())
+    judge(&tails, program.is_master() || logs.is_application_master, has_failed)
 }
 
-fn judge(tails: &[(String, String)], is_master: bool) -> Option<Symptom> {
+fn judge(tails: &[(String, String)], is_master: bool, has_failed: bool) -> Option<Symptom> {
     let quotes = |text: &str| is_master && QUOTATIONS.iter().any(|it| text.contains(it));
     SYMPTOMS.iter().find_map(|&(words, cause)| {
         tails.iter().filter(|(text, _)| !quotes(text)).find_map(|(text, file)| {
             // A logger puts its message on one line, and the exception on the next.
             let mut lines = [""].into_iter().chain(text.lines()).zip(text.lines());
             let is_fatal = |line: &str| FATAL.iter().any(|it| line.contains(it));
+            let mut is_in_error = false;
             let (_, line) = lines.find(|(before, line)| {
+                is_in_error =
+                    is_fatal(line) || (is_in_error && !HARMLESS.iter().any(|it| line.contains(it)));
                 line.contains(words)
+                    && (has_failed || is_in_error)
                     && (cause != EndCause::MissingClass || is_fatal(line) || is_fatal(before))
             })?;
             let line = line.trim();
@@ -80,9 +92,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_container_that_ended_well_is_judged_only_by_its_errors() {
+        let cause = |level| {
+            let text = format!(
+                "1 ERROR a\n2 {level} a task\n\tat a.B\nCaused by: No space left on device"
+            );
+            judge(&[(text, "stderr".into())], false, false).map(|it| it.cause)
+        };
+        assert_eq!(["WARN", "ERROR"].map(cause), [None, Some(EndCause::FullDisk)]);
+    }
+
+    #[test]
     fn neither_a_quoted_failure_nor_a_class_that_is_only_missed_is_a_cause() {
         let cause = |text: &str, is_master| {
-            judge(&[(text.into(), "stderr".into())], is_master).map(|it| it.cause)
+            judge(&[(text.into(), "stderr".into())], is_master, true).map(|it| it.cause)
         };
         let heap = "Lost task 0.0: java.lang.OutOfMemoryError: Java heap space";
         assert_eq!([cause(heap, false), cause(heap, true)], [Some(EndCause::Heap), None]);

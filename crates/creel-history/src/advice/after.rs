@@ -61,7 +61,7 @@ pub fn advise_kind(program: Program, tally: &Tally, is_a_whole_run: bool) -> Adv
     let step_mb = if granted_mb.is_multiple_of(HADOOP_STEP_MB) { HADOOP_STEP_MB } else { STEP_MB };
     let fitting_mb =
         (peak_mb * (100 + HEADROOM_PERCENT) / 100).max(floor_mb).next_multiple_of(step_mb);
-    let cure = jvm::cure(program, tally, granted_mb);
+    let cure = jvm::cure(program, tally, granted_mb, killed_for_memory > 0);
     let (suggested_mb, mut reason) = if let Some(cure) = &cure {
         (cure.container_mb, cure.reason.clone())
     } else if killed_for_memory > 0 {
@@ -93,7 +93,8 @@ pub fn advise_kind(program: Program, tally: &Tally, is_a_whole_run: bool) -> Adv
         (
             granted_mb,
             format!(
-                "The peak was {peak} of {granted}, but only a whole run that succeeded shows the need."
+                "The peak was {peak} of {granted}, but only a whole run that is known to have succeeded shows the need. \
+                 With --conf, the ResourceManager is asked."
             ),
         )
     } else if fitting_mb < granted_mb {
@@ -198,12 +199,16 @@ impl std::fmt::Display for Advice {
 
 #[cfg(test)]
 mod tests {
-    use creel_model::{Resources, Workload};
+    use creel_model::{EndCause, Resources, Workload};
 
     use super::*;
     use crate::outline::Outline;
 
-    fn two(program: Program, [granted, heap, peak]: [u64; 3], status: i32) -> Advice {
+    fn two(program: Program, sizes: [u64; 3], status: i32) -> Advice {
+        advise_kind(program, &tally_of_two(program, sizes, status), true)
+    }
+
+    fn tally_of_two(program: Program, [granted, heap, peak]: [u64; 3], status: i32) -> Tally {
         let container = Outline {
             resource: Resources::new(granted, 1),
             workload: Workload { program, heap: Some(ByteSize::mb(heap)), ..Workload::default() },
@@ -215,7 +220,7 @@ mod tests {
         };
         let mut tally = Tally::default();
         [container; 2].iter().for_each(|container| tally.add(container));
-        advise_kind(program, &tally, true)
+        tally
     }
 
     fn lines(advice: &Advice) -> Vec<String> {
@@ -226,6 +231,19 @@ mod tests {
     fn a_killed_executor_gets_more_overhead_and_the_same_heap() {
         let advice = two(Program::SparkExecutor, [1408, 1024, 1408], -104);
         assert_eq!(lines(&advice), ["spark.executor.memoryOverhead=1792m"]);
+    }
+
+    #[test]
+    fn what_grows_outside_the_heap_gets_room_in_the_container() {
+        let after = |cause, status| {
+            let mut tally = tally_of_two(Program::SparkExecutor, [1408, 1024, 1408], status);
+            tally.causes.insert(cause, 1);
+            lines(&advise_kind(Program::SparkExecutor, &tally, false))
+        };
+        assert_eq!(after(EndCause::Heap, 52), ["spark.executor.memory=2048m"]);
+        let both = ["spark.executor.memory=2048m", "spark.executor.memoryOverhead=1792m"];
+        assert_eq!(after(EndCause::Heap, -104), both);
+        assert_eq!(after(EndCause::DirectMemory, 52)[1], "spark.executor.memoryOverhead=1408m");
     }
 
     #[test]

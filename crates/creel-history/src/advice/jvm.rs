@@ -13,8 +13,14 @@ pub(super) struct Cure {
     pub reason: String,
 }
 
-/// An error does not show how much more was needed, so each size doubles.
-pub(super) fn cure(program: Program, tally: &Tally, granted_mb: u64) -> Option<Cure> {
+/// An error does not show how much more was needed, so each size doubles. If one of the same kind
+/// `was_killed` for its grant, the container also gets the room that this calls for.
+pub(super) fn cure(
+    program: Program,
+    tally: &Tally,
+    granted_mb: u64,
+    was_killed: bool,
+) -> Option<Cure> {
     let causes = [EndCause::Heap, EndCause::Metaspace, EndCause::DirectMemory];
     let (cause, count) = causes.iter().find_map(|it| tally.causes.get_key_value(it))?;
     let heap_mb = if tally.heap_mb > 0 {
@@ -32,27 +38,38 @@ pub(super) fn cure(program: Program, tally: &Tally, granted_mb: u64) -> Option<C
         _ => ("-Xmx", heap_mb, 0),
     };
     let new_mb = old_mb.saturating_mul(2).max(least_mb);
-    let (option, grown_mb) =
-        (format!("{option}{new_mb}m"), granted_mb.saturating_add(new_mb - old_mb));
-    let is_heap = *cause == EndCause::Heap;
+    let (option, is_heap) = (format!("{option}{new_mb}m"), *cause == EndCause::Heap);
+    let room_mb = if was_killed { granted_mb.saturating_mul(2) } else { granted_mb };
+    let grown_mb = room_mb.saturating_add(new_mb - old_mb);
     let (container_mb, settings) = match Sizing::of(program) {
-        Sizing::Spark { heap, .. } if is_heap => (grown_mb, vec![(heap, format!("{new_mb}m"))]),
-        Sizing::Spark { .. } => (granted_mb, vec![(spark_options(program), option)]),
-        Sizing::MapReduce { container, options } => {
-            let needed_mb = new_mb.saturating_mul(100) / HEAP_SHARE_PERCENT;
-            let mut settings = vec![(options, option)];
-            let grows = is_heap && needed_mb > granted_mb;
-            settings.extend(grows.then(|| (container, needed_mb.to_string())));
-            (if grows { needed_mb } else { granted_mb }, settings)
+        Sizing::Spark { heap, overhead } => {
+            let (first, heap_mb) = match is_heap {
+                true => ((heap, format!("{new_mb}m")), new_mb),
+                false => ((spark_options(program), option), heap_mb),
+            };
+            let outside = (overhead, format!("{}m", grown_mb.saturating_sub(heap_mb)));
+            let second = (was_killed || !is_heap).then_some(outside);
+            (grown_mb, [first].into_iter().chain(second).collect())
         }
-        Sizing::Whole(_) if *cause == EndCause::Metaspace => {
+        Sizing::MapReduce { container, options } => {
+            let needed_mb = match is_heap && !was_killed {
+                true => (new_mb.saturating_mul(100) / HEAP_SHARE_PERCENT).max(granted_mb),
+                false => grown_mb,
+            };
+            let mut settings = vec![(options, option)];
+            settings.extend((needed_mb > granted_mb).then(|| (container, needed_mb.to_string())));
+            (needed_mb, settings)
+        }
+        Sizing::Whole(whole) if *cause == EndCause::Metaspace => {
             let is_manager = program == Program::FlinkJobManager;
             let key = if is_manager {
                 "jobmanager.memory.jvm-metaspace.size"
             } else {
                 "taskmanager.memory.jvm-metaspace.size"
             };
-            (granted_mb, vec![(key, format!("{new_mb}m"))])
+            let mut settings = vec![(key, format!("{new_mb}m"))];
+            settings.extend(was_killed.then(|| (whole, format!("{room_mb}m"))));
+            (room_mb, settings)
         }
         Sizing::Whole(key) => (
             granted_mb.saturating_mul(2),

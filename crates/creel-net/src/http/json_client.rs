@@ -71,8 +71,9 @@ impl JsonClient {
         }
         let reply = body.ok().and_then(|it| serde_json::from_slice::<serde_json::Value>(&it).ok());
         Err(match reply.as_ref().and_then(|it| it["message"].as_str()) {
-            Some(message) => JsonError::Refused(message.to_owned()),
-            None => JsonError::Status(version, status),
+            // Hadoop's servers explain a missing page in the same form.
+            Some(message) if status != StatusCode::NOT_FOUND => JsonError::Refused(message.into()),
+            _ => JsonError::Status(version, status),
         })
     }
 

@@ -120,7 +120,9 @@ async fn admit(
     mut request: Request,
     next: Next,
 ) -> Result<Response, HttpError> {
-    let (session, proof) = if let Some(session) = login.session_in(request.headers()) {
+    // Whoever can read the cookies' secret can make any cookie, so a change needs a ticket.
+    let cookie = login.session_in(request.headers()).filter(|_| request.method().is_safe());
+    let (session, proof) = if let Some(session) = cookie {
         (session, None)
     } else if let Some(token) = token_in(request.headers()) {
         let (session, proof) = login.clone().log_in(&token).await?;

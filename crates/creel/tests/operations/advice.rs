@@ -1,6 +1,7 @@
 //! `creel advise`.
 
-use creel_testkit::{Run, Scratch, creel, wait_until};
+use creel_testkit::history::{Past, Task};
+use creel_testkit::{Run, Scratch, Signal, creel, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::{Job, ScriptedNode};
@@ -70,7 +71,17 @@ fn a_run_is_advised_from_its_peak_on_the_node_and_from_a_gateway() {
 
     let application = id.application().to_string();
     let here = node.creel.json(&["advise", &application]);
-    assert_eq!(fields(&here[0], ["suggested_mb", "freed_mb"]), json!([128, 1792]));
+    assert_eq!(fields(&here[0], ["suggested_mb", "freed_mb"]), json!([1920, 0]));
+    assert!(here[0]["reason"].as_str().unwrap().contains("known to have succeeded"));
+
+    node.creel.stop(Signal::TERM);
+    let mut past = Past::of(&node.creel.dir());
+    past.add(Task::succeeded(id.application(), 2));
+    past.succeed(id.application());
+    drop(past);
+    node.restart(Signal::TERM);
+    let here = node.creel.json(&["advise", &application]);
+    assert_eq!(fields(&here[0], ["suggested_mb", "freed_mb"]), json!([1024, 3072]));
     assert_eq!(advise(&[&application, "--node", &node.web()]), here);
 }
 

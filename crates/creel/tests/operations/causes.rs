@@ -1,10 +1,11 @@
 //! What leads an explanation, for containers that only stand in for an engine's.
 
 use creel_model::ContainerId;
-use creel_testkit::{Run, Signal, needs_root, wait_until};
+use creel_testkit::history::{Past, Task};
+use creel_testkit::{Run, Scratch, creel, needs_root};
 use creel_wire::yarn::{ResourceType, Visibility};
 
-use crate::support::{Job, ScriptedNode, local_file};
+use crate::support::{APPLICATION, Job, ScriptedNode, local_file};
 
 /// A node tells the engine from the command's words.
 const EXECUTOR: &str = ": CoarseGrainedExecutorBackend -Xmx1g";
@@ -28,7 +29,9 @@ fn each_cause_leads_and_an_unknown_one_shows_its_evidence() {
         (Job::shell("true").link("job.jar", vanished), "A container could not download a file."),
         (Job::shell("echo hello >/dev/full"), "A container found a disk full."),
         (
-            Job::shell(&format!("{EXECUTOR}; echo hello >/dev/full; true")),
+            Job::shell(&format!(
+                "{EXECUTOR}; echo 12:00 ERROR Executor: a task failed >&2; echo hello >/dev/full; true"
+            )),
             "A Spark executor found a disk full.",
         ),
         (
@@ -67,16 +70,15 @@ fn steady_growth_is_called_a_leak_and_the_machine_is_shown_as_it_was_before() {
 
 #[test]
 fn no_container_is_told_to_shrink_after_a_run_in_which_another_failed() {
-    let mut node = ScriptedNode::start();
-    let idle = node.launch(Job::shell(&format!("{EXECUTOR}; sleep 600")).size(3072, 1));
-    wait_until("it has been measured", || {
-        node.creel.json(&["ps"])[0]["peak_memory_bytes"].as_u64() > Some(0)
-    });
-    node.stop(idle);
-    node.finished(idle);
-    assert_eq!(node.creel.json(&["advise"])[0]["suggested_mb"], 1024);
-    let failed = node.launch(Job::shell("exit 1"));
-    node.finished(failed);
-    node.creel.stop(Signal::TERM);
-    assert_eq!(node.creel.json(&["advise"])[0]["suggested_mb"], 3072);
+    let suggested_mb = |exit_status| {
+        let dir = Scratch::new();
+        let mut past = Past::of(&dir);
+        past.add(Task::succeeded(APPLICATION, 2));
+        past.add(Task { exit_status, ..Task::succeeded(APPLICATION, 3) });
+        past.succeed(APPLICATION);
+        drop(past);
+        let told = creel::command(["advise", "--json", "--dir"]).arg(&*dir).run().success().stdout;
+        serde_json::from_str::<serde_json::Value>(&told).unwrap()[0]["suggested_mb"].take()
+    };
+    assert_eq!([0, 1].map(suggested_mb), [1024, 4096]);
 }

@@ -38,6 +38,26 @@ fn a_reload_changes_the_memory_mode_under_a_container_and_names_what_needs_a_res
 }
 
 #[test]
+fn what_observe_mode_let_pass_kills_nothing_once_it_is_over() {
+    needs_root!();
+    let mut node = ScriptedNode::plan().set("creel.containers.max-processes", 64).start();
+    node.creel.command(["switch", "kills", "off"]).run().success();
+    let [go, calm] = ["go", "calm"].map(|name| node.scratch.join(name));
+    let surge = "(for i in $(seq 99); do sleep 2 & done); sleep 4";
+    let script = format!(
+        "sh -c '{surge}'; touch {}; until [ -e {} ]; do sleep 0.05; done",
+        calm.display(),
+        go.display()
+    );
+    let id = node.launch(Job::shell(&script));
+    wait_until("it was noted", || node.creel.json(&["report"])["observed_kills"] == 1);
+    wait_until("it is calm", || calm.exists());
+    node.creel.command(["switch", "kills", "on"]).run().success();
+    fs::write(go, "").unwrap();
+    assert_eq!(node.finished(id).exit_status, 0);
+}
+
+#[test]
 fn a_switch_outlasts_reloads_and_restarts_until_it_is_undone() {
     needs_root!();
     let mut node = ScriptedNode::plan().set("creel.budget.mode", "on").start();

@@ -67,6 +67,7 @@ fn advice_on_40_000_containers_counts_them_all_in_little_memory() {
     let (dir, task) = (Scratch::new(), |number| Task::succeeded(APPLICATION, number));
     let mut past = Past::of(&dir);
     (1..=40_000).for_each(|number| past.add(task(number)));
+    past.succeed(APPLICATION);
     drop(past);
 
     let mut advise = Command::new("prlimit");

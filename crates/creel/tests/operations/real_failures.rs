@@ -74,9 +74,10 @@ fn an_executors_direct_memory_metaspace_and_crash_are_told_apart() {
         submit(&spark, &dir, failure, &[&format!("spark.executor.extraJavaOptions={option}")])
             .failure();
         let settings = cure(&ask(&dir, &["explain"]).stdout, &format!("A Spark executor {cause}"));
-        assert_eq!(settings.len(), usize::from(failure != "crash"));
-        for setting in settings {
-            submit(&spark, &dir, failure, &[&setting]).success();
+        assert_eq!(settings.is_empty(), failure == "crash");
+        if !settings.is_empty() {
+            submit(&spark, &dir, failure, &Vec::from_iter(settings.iter().map(String::as_str)))
+                .success();
         }
     }
 }
@@ -107,7 +108,7 @@ fn a_map_tasks_heap_missing_class_and_missing_java_are_told_apart() {
     };
     let buffer = "mapreduce.task.io.sort.mb=260";
     // Hadoop fits that buffer to the heap, but does not know of its generations.
-    let others = "-XX:+UseSerialGC -Xmn150m";
+    let others = "-XX:+UseSerialGC -XX:NewRatio=1 -XX:SurvivorRatio=1";
     let (_, told) = run(&[buffer, &format!("mapreduce.map.java.opts=-Xmx250m {others}")]);
     let settings = cure(&told, "A map task ran out of Java heap");
     assert_eq!(settings, ["mapreduce.map.java.opts=-Xmx500m"]);

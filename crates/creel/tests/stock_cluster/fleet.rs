@@ -21,7 +21,8 @@ fn a_gateway_lists_reports_switches_drains_and_resizes_the_nodes() {
     });
     cluster.wait_for_nodes(2);
     let mut job = cluster.distributed_shell(1, "sh -c 'sleep 2; no-such-program'");
-    job.args(["-appname", "<script>"]).run().failure();
+    // The client also puts the name into a shell's command.
+    job.args(["-appname", "'<script>'"]).run().failure();
     let _java = cluster.start_node_manager(&cluster.node_conf("java", &[]));
     cluster.wait_for_nodes(3);
 
@@ -56,7 +57,7 @@ fn a_gateway_lists_reports_switches_drains_and_resizes_the_nodes() {
     // It stands in for Hadoop's script, which only starts that class.
     let yarn = scratch.write("bin/yarn", "#!/bin/sh\necho \"$@\" \"$HADOOP_CONF_DIR\"\n");
     fs::set_permissions(yarn, Permissions::from_mode(0o755)).unwrap();
-    let logs = command("logs <script> stderr").env("HADOOP_YARN_HOME", &*scratch).run().success();
+    let logs = command("logs '<script>' stderr").env("HADOOP_YARN_HOME", &*scratch).run().success();
     logs.mentions("logs -applicationId application_")
         .mentions(&format!("-log_files stderr {}", cluster.conf().display()));
 

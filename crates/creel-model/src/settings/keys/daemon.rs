@@ -32,7 +32,7 @@ settings! {
     RESTART_GRACE: Duration = "creel.restart.grace", default "30s";
     /// A file with a token. Requests to the web port that bear it may change things.
     ADMIN_TOKEN_FILE: Option<PathBuf> = "creel.admin.token-file";
-    /// The users who may switch and drain this node through its web port, once SPNEGO has proven their names.
+    /// The users who may switch and drain this node, and stop its shuffle worker, through its web port, once SPNEGO has proven their names.
     ADMIN_USERS: Vec<String> = "creel.admin.users", default "";
     /// The least severe messages that are logged: `error`, `warn`, `info`, `debug` or `trace`.
     LOG_LEVEL: String = "creel.log.level", default "info";

@@ -68,6 +68,14 @@ fn every_route_demands_a_ticket_or_a_signed_cookie() {
     let [alices, bobs] = ["alice", "bob"].map(|user| cookie_of(&realm, user, &log));
     assert!(alices.ends_with("\"; Path=/; Secure; HttpOnly"), "{alices}");
     assert_eq!([&alices, &bobs].map(|cookie| status_with(cookie, &log)), [200, 403]);
+    let mut order = curl(&url(&node, "/api/orders"));
+    order.args([
+        "--header",
+        &format!("Cookie: {}", alices.split(';').next().unwrap()),
+        "--data",
+        "{}",
+    ]);
+    assert_eq!(visit(&mut order).0, 401);
     for forged in [&bobs.replace("u=bob", "u=alice"), "hadoop.auth=\"u=alice&t=simple\""] {
         assert_eq!(status_with(forged, &log), 401, "{forged}");
     }
