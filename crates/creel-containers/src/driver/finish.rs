@@ -188,8 +188,8 @@ impl Driver {
         self.read_logs(explain).await.unwrap_or_else(|| explain(&self.logs(Vec::new())))
     }
 
-    /// A task that has reported its failure is stopped by its master, and an executor outlives its
-    /// failed tasks. Both then end as if all had gone well.
+    /// A task that has reported its failure exits with 0 or is stopped by its master, and an executor
+    /// outlives its failed tasks. Both then end as if all had gone well.
     async fn look_behind(&self, ending: &mut Ending, program: Program) {
         let was_stopped = matches!(
             ending.exit_status,
@@ -197,10 +197,9 @@ impl Driver {
                 | ExitStatus::KILLED_BY_RESOURCE_MANAGER
                 | ExitStatus::KILLED_AFTER_APPLICATION_END
         );
-        let may_hide_one = match program {
-            Program::SparkExecutor => was_stopped || ending.exit_status == ExitStatus::SUCCESS,
-            _ => was_stopped && program != Program::Other && !program.is_master(),
-        };
+        let may_hide_one = (was_stopped || ending.exit_status == ExitStatus::SUCCESS)
+            && program != Program::Other
+            && !program.is_master();
         if may_hide_one
             && ending.cause != Some(EndCause::NodeShutdown)
             && let Some(Some(symptom)) =

@@ -93,8 +93,7 @@ pub fn advise_kind(program: Program, tally: &Tally, is_a_whole_run: bool) -> Adv
         (
             granted_mb,
             format!(
-                "The peak was {peak} of {granted}, but only a whole run that is known to have succeeded shows the need. \
-                 With --conf, the ResourceManager is asked."
+                "The peak was {peak} of {granted}, but only a whole run that is known to have succeeded shows the need."
             ),
         )
     } else if fitting_mb < granted_mb {

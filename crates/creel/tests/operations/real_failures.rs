@@ -89,31 +89,27 @@ fn a_map_tasks_heap_missing_class_and_missing_java_are_told_apart() {
     let hadoop = needs_peer!(HADOOP);
     let _network = PrivateNetwork::enter();
     let (up, folder) = (Creel::up().start(), Scratch::new());
-    let run = |settings: &[&str]| {
-        let mut pi = java::command(&[up.conf(), hadoop.classpath()]);
-        pi.args([
-            "org.apache.hadoop.examples.ExampleDriver",
-            "pi",
-            "-Dmapreduce.map.maxattempts=1",
-        ]);
-        let finished = pi
-            .args(settings.iter().map(|it| format!("-D{it}")))
-            .args(["1", "1"])
-            .current_dir(&folder)
-            .run();
-        let maps_ended =
-            || up.json(&["ps"]).as_array().unwrap().iter().all(|it| it["program"] != "map_task");
-        wait_until("its tasks have ended", maps_ended);
+    let run = |example: &str, settings: &[&str], arguments: &[&str]| {
+        let mut job = java::command(&[up.conf(), hadoop.classpath()]);
+        job.args(["org.apache.hadoop.examples.ExampleDriver", example]);
+        job.args(["-Dmapreduce.map.maxattempts=1", "-Dmapreduce.map.memory.mb=1024"]);
+        job.args(settings.iter().map(|it| format!("-D{it}"))).args(arguments);
+        let finished = job.current_dir(&folder).run();
+        wait_until("its containers have ended", || up.json(&["ps"]) == serde_json::json!([]));
         (finished, up.command(["explain"]).run().success().stdout)
     };
-    let buffer = "mapreduce.task.io.sort.mb=260";
-    // Hadoop fits that buffer to the heap, but does not know of its generations.
-    let others = "-XX:+UseSerialGC -XX:NewRatio=1 -XX:SurvivorRatio=1";
-    let (_, told) = run(&[buffer, &format!("mapreduce.map.java.opts=-Xmx250m {others}")]);
+    let write_100_mb = |heap: &str, output: &str| {
+        let sizes = ["minvalue=100000000", "maxvalue=100000000", "totalbytes=1", "bytespermap=1"];
+        let sizes = sizes.map(|it| format!("mapreduce.randomwriter.{it}"));
+        let settings = Vec::from_iter(sizes.iter().map(String::as_str).chain([heap]));
+        run("randomwriter", &settings, &[output])
+    };
+    let (_, told) = write_100_mb("mapreduce.map.java.opts=-Xmx240m", "first");
     let settings = cure(&told, "A map task ran out of Java heap");
-    assert_eq!(settings, ["mapreduce.map.java.opts=-Xmx500m"]);
-    run(&[buffer, &format!("{} {others}", settings[0])]).0.success();
+    assert_eq!(settings, ["mapreduce.map.java.opts=-Xmx480m"]);
+    write_100_mb(&settings[0], "second").0.success();
 
-    cure(&run(&["mapreduce.job.combine.class=no.Such"]).1, "A map task lacked a Java class");
-    cure(&run(&["mapreduce.map.env=JAVA_HOME=/nowhere"]).1, "A map task could not run its command");
+    let pi = |setting| run("pi", &[setting], &["1", "1"]).1;
+    cure(&pi("mapreduce.job.combine.class=no.Such"), "A map task lacked a Java class");
+    cure(&pi("mapreduce.map.env=JAVA_HOME=/nowhere"), "A map task could not run its command");
 }
