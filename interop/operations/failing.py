@@ -8,7 +8,11 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-ALLOCATIONS = {"heap": ("allocate", 560), "direct": ("allocateDirect", 260), "none": ("allocate", 1)}
+ALLOCATIONS = {
+    "heap": ("allocate", 560),
+    "direct": ("allocateDirect", 260),
+    "none": ("allocate", 1),
+}
 
 
 def crash_the_executor(_: int) -> None:

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use creel_helper::{Failure, Request, job_tokens};
+use creel_helper::{Blame, Failure, Request, job_tokens};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
+use tokio::sync::mpsc::error::SendError;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -69,7 +70,11 @@ impl Session {
         download: Download,
     ) -> impl Future<Output = Result<u64, Failure>> + use<> {
         let (answer, answered) = oneshot::channel();
-        let _ = self.queue.send((download, answer));
+        if let Err(SendError((_, answer))) = self.queue.send((download, answer)) {
+            // It ended just after it was chosen, as when its start meets a hung disk. This blame
+            // gets the download a new localizer.
+            let _ = answer.send(Err(Failure::new(Blame::HungDisk, "its localizer had just ended")));
+        }
         // The job's user can kill the localizer, so its death does not count against the node.
         async {
             answered
@@ -104,5 +109,25 @@ async fn converse(
     tokio::select! {
         () = &mut listen => {}
         _ = ask => listen.await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::request::{LocalResource, ResourceKind, ResourceUrl, Visibility};
+
+    #[tokio::test]
+    async fn a_download_that_comes_too_late_for_its_localizer_is_not_the_jobs_failure() {
+        let (queue, stalled) = (mpsc::unbounded_channel().0, CancellationToken::new());
+        let session = Session { queue, disks: Vec::new(), stalled, tokens: Vec::new() };
+        let resource = LocalResource {
+            url: ResourceUrl::file("/job.jar"),
+            timestamp_ms: 0,
+            kind: ResourceKind::File,
+            visibility: Visibility::Application,
+        };
+        let failure = session.download(Download { resource, folder: "/cache/1".into() }).await;
+        assert_eq!(failure.unwrap_err().blame, Blame::HungDisk);
     }
 }

@@ -284,7 +284,7 @@ fn bad_requests_are_refused_before_anything_is_made() {
         let environment = [("YARN_CONTAINER_RUNTIME_TYPE".to_owned(), "docker".to_owned())].into();
         assert!(
             refusal(ContainerRequest { environment, ..bash(1, "true") })
-                .contains("`docker` is not supported")
+                .contains("`docker` is not allowed on this node")
         );
         assert!(refusal(service("shuffle", b"\xff")).contains("shuffle refuses"));
         assert_eq!(

@@ -60,7 +60,8 @@ fn spark_is_staged_there_and_its_logs_go_there() {
         conf
     };
     let check = |name, secret| {
-        let mut check = creel::command(["check", "--launch", "-Dcreel.user=daemon", "--conf"]);
+        let mut check =
+            creel::command(["check", "--all", "--launch", "-Dcreel.user=daemon", "--conf"]);
         check.arg(node_conf(name, &[("fs.s3a.secret.key", secret)]));
         check.arg("--dir").arg(folder.join(name)).run()
     };

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use creel_testkit::{Run, Scratch, Signal, creel, http, needs_root, wait_until};
+use creel_testkit::{Creel, Run, Scratch, Signal, creel, http, needs_root, wait_until};
 
 use crate::killed_for_memory;
 use crate::support::{Job, ScriptedNode};
@@ -109,6 +109,23 @@ fn an_unhealthy_node_says_so_first() {
         let mut browser = crate::browser::Browser::open(&node.web());
         browser.await_text("main > :first-child", "This node is not well");
         browser.await_text("main > :first-child", "the fan has stopped");
+    }
+}
+
+#[test]
+fn a_node_whose_only_shuffle_disk_is_broken_says_so_first() {
+    let up = Creel::up().set("celeborn.worker.monitor.disk.check.interval", "200ms").start();
+    let disk = up.dir().join("up.tmp/node-1/shuffle");
+    wait_until("a file takes the disk's place", || {
+        fs::remove_dir_all(&disk).and_then(|()| fs::write(&disk, "")).is_ok()
+    });
+    let fault = "no shuffle disk can take new data";
+    wait_until("its status leads with the fault", || {
+        up.command(["status"]).run().success().stdout.lines().next().unwrap().contains(fault)
+    });
+    if crate::has("chromium") {
+        let mut browser = crate::browser::Browser::open(up.status()["http"].as_str().unwrap());
+        browser.await_text("main > :first-child", fault);
     }
 }
 

@@ -60,6 +60,17 @@ fn an_executor_that_runs_out_of_heap_is_explained_at_once_and_cured() {
         .mentions("the task passed")
         .mentions("creel: The application succeeded.");
     assert!(!ask(&dir, &["explain"]).stdout.contains("by the scheduler"));
+
+    if crate::has("chromium") {
+        let mut up = creel::command(["up", "--dir"]).arg(&*dir).start();
+        let ready = up.wait_for_line("ready with");
+        let web = ready.split([' ', ';']).find(|it| it.starts_with("http")).unwrap();
+        let executor = application.replace("application_", "container_") + "_01_000002";
+        let mut browser = crate::browser::Browser::open(&format!("{web}/containers/{executor}"));
+        browser.await_text("main", "OnOutOfMemoryError");
+        browser.await_text("main", "stdout, ");
+        up.stop(creel_testkit::Signal::TERM);
+    }
 }
 
 #[test]
