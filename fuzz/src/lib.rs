@@ -4,15 +4,18 @@
 //! its seeds and over fixed mutations of them, and `cargo xtask fuzz` runs it under libFuzzer.
 
 mod access;
+mod archives;
 mod celeborn;
 mod cookies;
 mod hadoop_rpc;
 mod helper;
+mod history;
 mod hotspot;
 mod java_streams;
 mod keystores;
 mod local_shuffle;
 mod masters;
+mod node_inputs;
 mod sasl;
 mod settings;
 mod spark_encryption;
@@ -43,15 +46,18 @@ macro_rules! targets {
 
 pub const TARGETS: &[Target] = targets![
     access,
+    archives,
     celeborn,
     cookies,
     hadoop_rpc,
     helper,
+    history,
     hotspot,
     java_streams,
     keystores,
     local_shuffle,
     masters,
+    node_inputs,
     sasl,
     settings,
     spark_encryption,

@@ -1,10 +1,14 @@
 //! Stored state. The input is a magic and then one payload to a line, each of which is sealed in
 //! its envelope, so that no checksum stands between the fuzzer and the readers.
 
+use std::collections::BTreeMap;
 use std::iter;
 
 use creel_containers::fuzzing::{
     ApplicationRecord, CacheEntry, ContainerRecord, PageRecord, Record, Stamped,
+};
+use creel_daemon::fuzzing::{
+    DRAIN_FORMAT, PORTS_FORMAT, SOCKETS_FORMAT, SWITCHES_FORMAT, Switches,
 };
 use creel_helper::status_file::{self, Status};
 use creel_shuffle::fuzzing::worker_journal::Fate;
@@ -32,8 +36,10 @@ const fn single(format: Format, rewrite: fn(&[u8]) -> Option<Vec<u8>>) -> Kind {
     Kind { format, rewrite, replay: None }
 }
 
-/// All but those that the `creel` program itself reads, which has no library to call.
+/// All whose records are JSON. The history has a target of its own.
 pub const KINDS: &[Kind] = &[
+    single(PORTS_FORMAT, rewritten::<BTreeMap<String, u16>>),
+    single(SWITCHES_FORMAT, rewritten::<Switches>),
     single(ApplicationRecord::FORMAT, rewritten::<Stamped<ApplicationRecord>>),
     single(PageRecord::FORMAT, rewritten::<Stamped<PageRecord>>),
     single(ContainerRecord::FORMAT, rewritten::<Stamped<ContainerRecord>>),
@@ -60,8 +66,15 @@ pub const KINDS: &[Kind] = &[
     },
 ];
 
+/// Those of which only the envelope is read.
+const OPAQUE: [Format; 2] = [DRAIN_FORMAT, SOCKETS_FORMAT];
+
 pub fn check(input: &[u8]) -> Option<()> {
     let (magic, lines) = input.split_first_chunk()?;
+    if let Some(format) = OPAQUE.iter().find(|format| format.magic == *magic) {
+        assert_eq!(payloads(*format, &format.seal(lines)), [lines]);
+        return format.open(input).ok().map(drop);
+    }
     let Kind { format, rewrite, replay } = KINDS.iter().find(|kind| kind.format.magic == *magic)?;
     if let Ok(record) = format.open(input) {
         assert!(
@@ -127,5 +140,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let format = KINDS.iter().find(|kind| sample.starts_with(&kind.format.magic))?.format;
         Some([&format.magic[..], &payloads(format, sample).join(&b'\n')].concat())
     };
-    samples().iter().filter_map(seed).collect()
+    let is_opaque =
+        |sample: &Vec<u8>| OPAQUE.iter().any(|format| sample.starts_with(&format.magic));
+    samples().iter().filter_map(seed).chain(samples().into_iter().filter(is_opaque)).collect()
 }

@@ -72,6 +72,11 @@ class HdfsControl {
     switch (words[0]) {
       case "put":
         return put(words[1], new Path(words[2]), Short.parseShort(words[3]));
+      case "touch-all":
+        for (var file : files.listStatus(new Path(words[1]))) {
+          files.setTimes(file.getPath(), System.currentTimeMillis(), -1);
+        }
+        return "";
       case "cat":
         return new String(files.open(new Path(words[1])).readAllBytes(), UTF_8);
       case "owner":

@@ -1,9 +1,11 @@
+import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.security.PrivilegedExceptionAction;
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;
 import java.util.HashMap;
+import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
@@ -181,9 +183,10 @@ public class SteeredMaster {
 
   /**
    * Takes `command`, `env.NAME=VALUE` and `link.NAME=TYPE VISIBILITY PATH [PATTERN]`. In a path, a
-   * plus stands for a space and `:` at the start leaves the scheme out.
+   * plus stands for a space and `:` at the start leaves the scheme out. `staged=URL` links each file
+   * of that folder as Spark would, and `service.NAME=HEX` is the data for an auxiliary service.
    */
-  private static ContainerLaunchContext context(Commands.Arguments arguments) throws Exception {
+  private ContainerLaunchContext context(Commands.Arguments arguments) throws Exception {
     Map<String, String> environment = new TreeMap<>();
     arguments.withPrefix("env.").forEach((key, value) -> environment.put(key.substring(4), value));
     Map<String, LocalResource> resources = new TreeMap<>();
@@ -201,8 +204,32 @@ public class SteeredMaster {
               Files.exists(file) ? Files.getLastModifiedTime(file).toMillis() : 1,
               words.length > 3 ? words[3] : null));
     }
+    if (arguments.text("staged") != null) {
+      resources.putAll(filesIn(new org.apache.hadoop.fs.Path(arguments.text("staged"))));
+    }
+    Map<String, ByteBuffer> services = new TreeMap<>();
+    for (var service : arguments.withPrefix("service.").entrySet()) {
+      byte[] data = HexFormat.of().parseHex(service.getValue());
+      services.put(service.getKey().substring(8), ByteBuffer.wrap(data));
+    }
     List<String> command = List.of(arguments.text("command"));
-    return ContainerLaunchContext.newInstance(resources, environment, command, null, null, null);
+    return ContainerLaunchContext.newInstance(resources, environment, command, services, null, null);
+  }
+
+  private Map<String, LocalResource> filesIn(org.apache.hadoop.fs.Path folder) throws Exception {
+    Map<String, LocalResource> resources = new TreeMap<>();
+    for (var file : folder.getFileSystem(client.getConfig()).listStatus(folder)) {
+      String name = file.getPath().getName();
+      resources.put(
+          name,
+          LocalResource.newInstance(
+              URL.fromPath(file.getPath()),
+              name.endsWith(".zip") ? LocalResourceType.ARCHIVE : LocalResourceType.FILE,
+              LocalResourceVisibility.PRIVATE,
+              file.getLen(),
+              file.getModificationTime()));
+    }
+    return resources;
   }
 
   private <T> T await(Callable<T> probe) throws Exception {

@@ -21,7 +21,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let build = ["build", "--workspace", "--example=fuzzer", "--features=creel-fuzz/libfuzzer"];
+    let build = [
+        "build",
+        "--profile=quick",
+        "--workspace",
+        "--example=fuzzer",
+        "--features=creel-fuzz/libfuzzer",
+    ];
     let instrument = [("RUSTC_WORKSPACE_WRAPPER", workspace().join("fuzz/instrument"))];
     let fuzzer = cargo::binary(&cargo::build_with(&build, &instrument)?, "fuzzer")?;
 

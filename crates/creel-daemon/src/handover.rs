@@ -18,7 +18,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::state_dir::SocketPath;
 
-const FORMAT: Format = Format::new(b"CRHO", 1);
+pub const FORMAT: Format = Format::new(b"CRHO", 1);
 const SOCKET_NAME: &str = "handover";
 
 /// Leaves `handover` in `dir` for up to `grace`.

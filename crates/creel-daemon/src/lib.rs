@@ -1,6 +1,9 @@
 //! What `creel node`, `creel master` and `creel up` are assembled from.
 
 pub mod admin;
+mod footprint;
+#[doc(hidden)]
+pub mod fuzzing;
 pub mod handover;
 pub mod listeners;
 pub mod log_reader;
@@ -52,6 +55,7 @@ pub fn run<T>(
     if let Err(error) = creel_linux::machine::raise_descriptor_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
+    footprint::keep_small()?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(cores.clamp(2, MAX_THREADS))

@@ -13,7 +13,7 @@ use creel_model::settings::{Address, FromSetting, Host, Setting};
 use creel_net::Listener;
 use creel_store::{Format, StateFile, folder};
 
-const FORMAT: Format = Format::new(b"CRPT", 1);
+pub const FORMAT: Format = Format::new(b"CRPT", 1);
 
 pub struct Listeners {
     ports: ChosenPorts,

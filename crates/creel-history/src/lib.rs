@@ -34,7 +34,7 @@ use creel_model::{ApplicationId, ContainerId};
 use parking_lot::Mutex;
 pub use sampler::{Load, Sample};
 use serde::{Deserialize, Serialize};
-pub use store::Journals;
+pub use store::{FORMAT, Journals};
 
 pub use self::counters::Counters;
 use self::query::Record;

@@ -16,7 +16,7 @@ use super::Entry;
 use super::index::{Index, Version};
 use super::query::{Query, Record};
 
-const FORMAT: Format = Format::new(b"CRHI", 1);
+pub const FORMAT: Format = Format::new(b"CRHI", 1);
 const JOURNAL_BYTES: u64 = 4 << 20;
 const MAX_TOTAL_BYTES: u64 = 128 << 20;
 /// Each start begins a journal, so their number needs a bound of its own.

@@ -1,8 +1,8 @@
 //! The small text files of `/proc` and the cgroup file systems.
 
 use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -12,19 +12,23 @@ use crate::error::{Context, malformed};
 /// Twice the longest `memory.stat` of today's kernels.
 const MAX_KEPT_FILE_BYTES: usize = 4096;
 
-/// Reads a whole file. Process names and paths in it need not be UTF-8.
 /// A path as `mountinfo` spells it.
 pub(crate) fn unescape(path: &str) -> std::path::PathBuf {
     path.replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\").into()
 }
 
+/// Reads a whole file. Process names and paths in it need not be UTF-8.
 pub(crate) fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    // These files report no size, so `fs::read` would begin with 32 bytes and take many calls.
+    let mut bytes = Vec::with_capacity(MAX_KEPT_FILE_BYTES);
+    let read = File::open(&path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
     // A process that ends between the open and the read gives ESRCH.
-    let bytes = fs::read(&path).map_err(|error| match error.raw_os_error() {
+    let read = read.map_err(|error| match error.raw_os_error() {
         Some(libc::ESRCH) => io::ErrorKind::NotFound.into(),
         _ => error,
     });
-    Ok(String::from_utf8_lossy(&bytes.context("read", &path)?).into_owned())
+    read.context("read", &path)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The number that is all of a file. `None` also for `max`.

@@ -78,6 +78,11 @@ impl FrameReader {
         self.ahead
     }
 
+    /// What has been read ahead.
+    pub fn unread(&self) -> &[u8] {
+        &self.ahead
+    }
+
     pub fn has_unread(&self) -> bool {
         !self.ahead.is_empty()
     }

@@ -77,6 +77,23 @@ impl Transfer {
         } else {
             self.send(conn.stream(), file, max_bytes)
         };
+        self.keep_connection_error(sent)
+    }
+
+    /// Begins the transfer with what the socket takes of `copy`, which holds the bytes of all its
+    /// ranges. Only for a connection without a layer.
+    pub fn begin_from(&mut self, conn: &Conn, copy: &[u8]) -> io::Result<()> {
+        let sent = conn.try_send(&[&self.head, copy].map(IoSlice::new)).map(|mut sent| {
+            sent -= self.head.split_to(sent.min(self.head.len())).len();
+            while let Some(whole) = self.runs.pop_front_if(|run| length(run) <= sent) {
+                sent -= length(&whole);
+            }
+            self.runs.front_mut().into_iter().for_each(|run| run.start += sent as u64);
+        });
+        self.keep_connection_error(sent)
+    }
+
+    fn keep_connection_error(&mut self, sent: io::Result<()>) -> io::Result<()> {
         match sent {
             Err(error) if would_block(&error) => {}
             Err(error) if is_of_the_connection(&error) => self.connection_error = Some(error),
@@ -181,6 +198,29 @@ mod tests {
         let transfer = Transfer::new("head".into(), runs.into());
         let outcome = transfer.finish(conn, Duration::from_secs(60), file, turn).await;
         (turns.get(), outcome)
+    }
+
+    #[tokio::test]
+    async fn the_file_supplies_what_the_socket_did_not_take_of_a_copy() {
+        let (conn, mut peer) = pair().await;
+        let bytes = Vec::from_iter((0..=250_u8).cycle().take(48 << 20));
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&bytes).unwrap();
+        let runs = [3..1000, 2000..bytes.len()];
+        let copy = runs.clone().map(|run| &bytes[run]).concat();
+        let runs = runs.map(|run| run.start as u64..run.end as u64);
+        let mut transfer = Transfer::new("head".into(), runs.into());
+        conn.stream().writable().await.unwrap();
+        transfer.begin_from(&conn, &copy).unwrap();
+        assert!((1..copy.len() as u64 - 1000).contains(&transfer.unsent_file_bytes()));
+
+        let turn = |mut transfer: Transfer, file| {
+            ready(transfer.advance(&conn, &file, usize::MAX).map(|()| (transfer, file)))
+        };
+        let mut received = vec![0; 4 + copy.len()];
+        let sending = transfer.finish(&conn, Duration::from_secs(60), file, turn);
+        tokio::try_join!(sending, peer.read_exact(&mut received)).unwrap();
+        assert!(received[..4] == *b"head" && received[4..] == copy);
     }
 
     #[tokio::test]

@@ -23,3 +23,8 @@ pub mod spark_encryption {
 pub mod worker_journal {
     pub use crate::worker::journal::{FORMAT, Fate, Record, replay};
 }
+
+pub mod worker_files {
+    pub use crate::worker::layout::Chunk;
+    pub use crate::worker::parse_folder_name;
+}

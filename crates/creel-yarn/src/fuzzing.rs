@@ -1,5 +1,6 @@
 //! The private parsers that `creel-fuzz` drives. Not for any other use.
 
+pub use crate::aggregation::uploader::{Pieces, join_pieces};
 pub use crate::node::keys::journal::FORMAT as KEY_FORMAT;
 pub use crate::node::keys::{Change as KeyChange, Keychain};
 pub use crate::node::sizing::own_size::{FORMAT as SIZE_FORMAT, OwnSize};

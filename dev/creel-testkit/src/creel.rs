@@ -14,11 +14,16 @@ use crate::{Enclosure, Finished, Process, Scratch, Signal};
 
 static BINARY: OnceLock<PathBuf> = OnceLock::new();
 
-/// The binary that cargo built beside the running test, unless [`use_binary`] named another.
+/// Names a binary for tests to run, such as a release build.
+pub const BINARY_VARIABLE: &str = "CREEL_BINARY";
+
+/// The binary that cargo built beside the running test, unless [`BINARY_VARIABLE`] or [`use_binary`]
+/// names another.
 pub fn binary() -> &'static Path {
     BINARY.get_or_init(|| {
         let test = env::current_exe().expect("the test's own path");
-        test.ancestors().nth(2).expect("tests lie in deps/").join("creel")
+        let beside = test.ancestors().nth(2).expect("tests lie in deps/").join("creel");
+        env::var_os(BINARY_VARIABLE).map_or(beside, PathBuf::from)
     })
 }
 
@@ -28,7 +33,11 @@ pub fn use_binary(path: PathBuf) {
 
 /// `creel` with `arguments`.
 pub fn command<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Command {
-    let mut creel = Command::new(binary());
+    command_of(binary(), arguments)
+}
+
+fn command_of<S: AsRef<OsStr>>(program: &Path, arguments: impl IntoIterator<Item = S>) -> Command {
+    let mut creel = Command::new(program);
     creel.args(arguments).env_remove("CREEL_DIR");
     creel
 }
@@ -36,6 +45,7 @@ pub fn command<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Comma
 /// A daemon that is not started yet.
 #[derive(Debug)]
 pub struct Launch {
+    program: PathBuf,
     command: Command,
     scratch: Scratch,
     memory_limit_bytes: Option<u64>,
@@ -43,13 +53,20 @@ pub struct Launch {
 }
 
 impl Launch {
-    fn new(subcommand: &str, conf: Option<&Path>) -> Self {
+    /// `PROGRAM SUBCOMMAND --conf CONF`.
+    pub fn new(program: &Path, subcommand: &str, conf: Option<&Path>) -> Self {
         let scratch = Scratch::new();
-        let mut command = command([subcommand, "--dir"]);
+        let mut command = command_of(program, [subcommand, "--dir"]);
         command.arg(scratch.join("creel")).current_dir(&scratch);
         command.args(conf.iter().flat_map(|conf| [Path::new("--conf"), conf]));
         command.envs(tools::java_home().ok().map(|home| ("JAVA_HOME", home)));
-        Self { command, scratch, memory_limit_bytes: None, process_limit: None }
+        Self {
+            program: program.into(),
+            command,
+            scratch,
+            memory_limit_bytes: None,
+            process_limit: None,
+        }
     }
 
     /// Adds `-D key=value`.
@@ -112,14 +129,14 @@ impl Launch {
 
     /// Starts it without waiting.
     pub fn spawn(self) -> Creel {
-        let Self { command, scratch, memory_limit_bytes, process_limit } = self;
+        let Self { program, command, scratch, memory_limit_bytes, process_limit } = self;
         let enclosure = Arc::new(Enclosure::new());
         if let Some(bytes) = memory_limit_bytes {
             assert!(enclosure.limit_memory(bytes), "no memory cgroup can be written");
         }
         process_limit.inspect(|count| enclosure.limit_processes(*count));
         let process = Process::start_in(enclosure.clone(), &command);
-        Creel { process, enclosure, command, scratch }
+        Creel { process, enclosure, program, command, scratch }
     }
 }
 
@@ -129,6 +146,7 @@ pub struct Creel {
     // In the order of their removal.
     pub process: Process,
     pub enclosure: Arc<Enclosure>,
+    program: PathBuf,
     command: Command,
     scratch: Scratch,
 }
@@ -136,17 +154,17 @@ pub struct Creel {
 impl Creel {
     /// `creel up`.
     pub fn up() -> Launch {
-        Launch::new("up", None)
+        Launch::new(binary(), "up", None)
     }
 
     /// `creel node --conf CONF`.
     pub fn node(conf: &Path) -> Launch {
-        Launch::new("node", Some(conf))
+        Launch::new(binary(), "node", Some(conf))
     }
 
     /// `creel master --conf CONF`.
     pub fn master(conf: &Path) -> Launch {
-        Launch::new("master", Some(conf))
+        Launch::new(binary(), "master", Some(conf))
     }
 
     /// The daemon's `--dir`.
@@ -161,7 +179,7 @@ impl Creel {
 
     /// Another `creel` command, addressed to this daemon.
     pub fn command<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Command {
-        let mut command = command(arguments);
+        let mut command = command_of(&self.program, arguments);
         command.env("CREEL_DIR", self.dir());
         command
     }

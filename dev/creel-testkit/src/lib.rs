@@ -16,6 +16,7 @@ pub mod java;
 pub mod keytool;
 pub mod peers;
 pub mod realm;
+pub mod release;
 pub mod scripted;
 pub mod shuffle;
 pub mod spark;

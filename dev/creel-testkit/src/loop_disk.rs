@@ -58,6 +58,12 @@ impl LoopDisk {
         )
     }
 
+    /// Sparse, and so large that free space decides nothing.
+    pub fn large() -> Self {
+        let format = &["-T", "largefile"];
+        Self::new(Model { bytes: 32 << 30, format, options: "loop,noinit_itable" }, None)
+    }
+
     fn new(model: Model, outer: Option<&Self>) -> Self {
         // Given a folder that is no mount point, `fsfreeze` would act on the file system around it.
         const SWEEP: &str = r#"read -r _; mountpoint -q "$1" || exit; fsfreeze --unfreeze "$1"; umount --lazy "$1""#;
@@ -96,12 +102,21 @@ impl LoopDisk {
 
     /// Has the kernel limit what the processes in `writers` write here, on cgroups v1 or v2.
     pub fn throttle(&self, writers: &Enclosure, bytes_per_second: u32) {
+        self.limit(writers, ["blkio.throttle.write_bps_device", "wbps"], bytes_per_second);
+    }
+
+    /// The same for the number of their reads.
+    pub fn throttle_reads(&self, readers: &Enclosure, reads_per_second: u32) {
+        self.limit(readers, ["blkio.throttle.read_iops_device", "riops"], reads_per_second);
+    }
+
+    fn limit(&self, users: &Enclosure, [v1_file, v2_key]: [&str; 2], rate: u32) {
         let device = self.device();
         let forms = [
-            ("blkio.throttle.write_bps_device", format!("{device} {bytes_per_second}")),
-            ("io.max", format!("{device} wbps={bytes_per_second}")),
+            (v1_file, format!("{device} {rate}")),
+            ("io.max", format!("{device} {v2_key}={rate}")),
         ];
-        let (file, limit) = writers
+        let (file, limit) = users
             .groups()
             .iter()
             .flat_map(|group| forms.iter().map(|(name, limit)| (group.join(name), limit)))
@@ -112,11 +127,18 @@ impl LoopDisk {
 
     /// What has reached the device.
     pub fn written_bytes(&self) -> u64 {
+        self.counter(6) * SECTOR_BYTES
+    }
+
+    /// The requests to read that the device has served.
+    pub fn reads(&self) -> u64 {
+        self.counter(0)
+    }
+
+    fn counter(&self, column: usize) -> u64 {
         let counters = fs::read_to_string(format!("/sys/dev/block/{}/stat", self.device()))
             .expect("read the device's counters");
-        let sectors =
-            counters.split_whitespace().nth(6).and_then(|count| count.parse::<u64>().ok());
-        sectors.expect("a count of written sectors") * SECTOR_BYTES
+        counters.split_whitespace().nth(column).and_then(|it| it.parse().ok()).expect("a count")
     }
 
     /// As `major:minor`.

@@ -82,6 +82,10 @@ impl Process {
         self.child.id()
     }
 
+    pub fn enclosure(&self) -> &Arc<Enclosure> {
+        &self.enclosure
+    }
+
     pub fn stdout(&self) -> String {
         read(&self.stdout)
     }

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use crate::hadoop::Properties;
 use crate::process::execute;
-use crate::{Process, Run, Scratch, Signal, free_port};
+use crate::{Process, Run, Scratch, Signal, Subnet, free_port};
 
 pub const REALM: &str = "CREEL.TEST";
 const KDC: &str = "/usr/sbin/krb5kdc";
@@ -37,7 +37,7 @@ pub fn is_installed() -> bool {
 #[derive(Debug)]
 pub struct Realm {
     kdc: Option<Process>,
-    port: u16,
+    address: (Ipv4Addr, u16),
     scratch: Scratch,
 }
 
@@ -47,18 +47,27 @@ impl Realm {
     }
 
     pub fn with_ticket_seconds(seconds: u32) -> Self {
+        Self::start_with(Ipv4Addr::LOCALHOST, seconds)
+    }
+
+    /// For the hosts of a [`Subnet`], which this thread has entered.
+    pub fn at_head_of_subnet() -> Self {
+        Self::start_with(Subnet::HEAD, 3600)
+    }
+
+    fn start_with(host: Ipv4Addr, seconds: u32) -> Self {
         let (scratch, port) = (Scratch::new(), free_port());
         let folder = scratch.display();
         let clients = format!(
             "[libdefaults]\ndefault_realm = {REALM}\nudp_preference_limit = 1\nrdns = false\n\
              qualify_shortname = \"\"\ndns_lookup_kdc = false\ndns_lookup_realm = false\n\
              dns_uri_lookup = false\ndns_canonicalize_hostname = false\n\
-             [realms]\n{REALM} = {{\nkdc = 127.0.0.1:{port}\n}}\n\
+             [realms]\n{REALM} = {{\nkdc = {host}:{port}\n}}\n\
              [domain_realm]\nlocalhost = {REALM}\n"
         );
         let server = format!(
             "[logging]\ndefault = STDERR\n[realms]\n{REALM} = {{\nkdc_listen = \"\"\n\
-             kdc_tcp_listen = 127.0.0.1:{port}\ndatabase_name = {folder}/principals\n\
+             kdc_tcp_listen = {host}:{port}\ndatabase_name = {folder}/principals\n\
              key_stash_file = {folder}/stash\nmax_life = {seconds}s\n\
              default_principal_flags = +preauth\n}}\n"
         );
@@ -69,7 +78,7 @@ impl Realm {
         scratch.write("hosts", format!("127.0.0.1 localhost {machine}\n"));
         fs::set_permissions(scratch.folder("replays"), Permissions::from_mode(0o1777)).unwrap();
 
-        let mut realm = Self { kdc: None, port, scratch };
+        let mut realm = Self { kdc: None, address: (host, port), scratch };
         execute(realm.tool("/usr/sbin/kdb5_util").args(["create", "-s", "-P", "testing"]));
         SERVICES.into_iter().chain(USERS).for_each(|name| realm.add(name));
         realm.start_kdc();
@@ -165,9 +174,7 @@ impl Realm {
     /// With further variables in its environment.
     pub fn start_kdc_with(&mut self, variables: &[(&str, &str)]) {
         let mut kdc = self.tool(KDC).arg("-n").envs(variables.iter().copied()).start();
-        kdc.wait_for("the KDC listens", |_| {
-            TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).ok()
-        });
+        kdc.wait_for("the KDC listens", |_| TcpStream::connect(self.address).ok());
         self.kdc = Some(kdc);
     }
 

@@ -22,8 +22,10 @@ pub fn script(name: &str, folder: &Scratch) -> String {
 }
 
 /// A client of the ResourceManager that a settings folder names.
-#[derive(Debug)]
-pub struct Tenants(String);
+pub struct Tenants {
+    address: String,
+    login: Login,
+}
 
 impl Tenants {
     pub fn of(conf: &Path) -> Self {
@@ -32,7 +34,12 @@ impl Tenants {
             let after_name = site.rsplit_once(">yarn.resourcemanager.address<")?.1;
             Some(after_name.split_once("<value>")?.1.split_once('<')?.0)
         };
-        Self(address().expect("the settings name the ResourceManager").to_owned())
+        let address = address().expect("the settings name the ResourceManager").to_owned();
+        Self { address, login: Login::User("root".into()) }
+    }
+
+    pub fn logging_in(self, login: Login) -> Self {
+        Self { login, ..self }
     }
 
     /// Runs `script` once, as an application's master.
@@ -59,7 +66,7 @@ impl Tenants {
 
     fn call<R: Request>(&self, request: &R) -> R::Reply {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let mut client = Client::new(&self.0, Login::User("root".into()));
+        let mut client = Client::new(&self.address, self.login.clone());
         runtime.block_on(client.call(request)).expect("the ResourceManager answers")
     }
 }

@@ -1,6 +1,6 @@
 //! What earlier releases stored must keep opening. A sample is never changed or made again.
 //!
-//! The formats that the `creel` program reads itself are tested there, from the same folder.
+//! The formats that do not hold plain JSON are tested in their own crates, from the same folder.
 
 use std::fs;
 use std::path::Path;

@@ -14,6 +14,7 @@ mod overcommit;
 mod overload;
 mod placement;
 mod recovery;
+mod resident;
 mod shuffle;
 mod shuffle_paths;
 mod slots;
@@ -40,6 +41,8 @@ const BENCHMARKS: &[Benchmark] = &[
     node::IDLE,
     node::IDLE_SECURE,
     node::LAUNCH,
+    node::LOCALIZATION,
+    node::SERVICES,
     node::UPKEEP,
     history::BENCHMARK,
     hung_disk::BENCHMARK,
@@ -50,6 +53,7 @@ const BENCHMARKS: &[Benchmark] = &[
     enforcement::BENCHMARK,
     shuffle::BENCHMARK,
     shuffle::tls::BENCHMARK,
+    shuffle::cold::BENCHMARK,
     slots::BENCHMARK,
     failover::BENCHMARK,
     fleet::BENCHMARK,

@@ -1,5 +1,6 @@
 //! Every check that a change must pass.
 
+mod parts;
 mod report;
 
 use std::collections::BTreeSet;
@@ -10,8 +11,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use creel_testkit::peers::{CARGO_DENY, MYPY, RUFF, SPARK, tools};
-use creel_testkit::{guard, workspace};
+use creel_testkit::{creel, guard, workspace};
 
+use self::parts::{PARTS, Part};
 use self::report::Report;
 use crate::cargo::{self, Program};
 use crate::package;
@@ -21,6 +23,9 @@ pub struct Args {
     /// Add the version matrix, all of TPC-H, and the slower scenarios
     #[arg(long)]
     long: bool,
+    /// Only this part of --long. Several may be given
+    #[arg(long, requires = "long", value_parser = Part::named)]
+    part: Vec<&'static Part>,
     /// Only rustfmt, clippy and the unit tests, with no need of a JVM or root
     #[arg(long, conflicts_with = "long")]
     quick: bool,
@@ -32,6 +37,15 @@ impl Args {
     fn wants(&self, name: &str) -> bool {
         self.filter.as_ref().is_none_or(|filter| name.contains(filter))
     }
+
+    /// `None` stands for a run without `--long`, which has no parts.
+    fn parts(&self) -> Vec<Option<&'static Part>> {
+        match (self.long, self.part.is_empty()) {
+            (false, _) => vec![None],
+            (true, true) => PARTS.iter().map(Some).collect(),
+            (true, false) => self.part.iter().copied().map(Some).collect(),
+        }
+    }
 }
 
 type Check = fn() -> Result<()>;
@@ -39,10 +53,12 @@ type Check = fn() -> Result<()>;
 /// Runs every step, whatever became of the earlier ones.
 pub fn run(args: &Args) -> Result<()> {
     let mut report = Report::new()?;
+    let parts = args.parts();
+    let is_due = |step: &str| args.wants(step) && parts.iter().any(|part| is_in(*part, step));
     let quick: &[(&str, Check)] = &[("rustfmt", rustfmt), ("clippy", clippy)];
     let slow: &[(&str, Check)] = &[("cargo deny", deny), ("ruff", ruff), ("mypy", mypy)];
     for (name, check) in quick.iter().chain(if args.quick { &[] } else { slow }) {
-        if args.wants(name) {
+        if is_due(name) {
             report.step(name, check);
         }
     }
@@ -52,18 +68,23 @@ pub fn run(args: &Args) -> Result<()> {
     let mut tests: Vec<_> = programs.iter().flatten().filter(|built| built.profile.test).collect();
     tests.sort_by_key(|test| name_of(test));
     let skip_list = report.skip_list();
-    // One binary at a time, since each may start several JVMs.
-    for test in tests {
-        let name = name_of(test);
-        let filter = args.filter.as_deref().filter(|_| !args.wants(&name));
-        if filter.map_or(Ok(true), |filter| has_test(test, filter))? {
-            report.step(&name, || run_tests(test, args, filter, &skip_list));
+    for part in parts.iter().copied() {
+        // One binary at a time, since each may start several JVMs.
+        for test in tests.iter().filter(|test| is_in(part, &name_of(test))) {
+            let name = name_of(test);
+            let filter = args.filter.as_deref().filter(|_| !args.wants(&name));
+            // A filter takes the place of the part's own choice of tests.
+            let is_repeated = filter.is_some() && report.has_step_ending_in(&name);
+            if !is_repeated && filter.map_or(Ok(true), |filter| has_test(test, filter))? {
+                let title = part.map_or(name.clone(), |part| format!("{}: {name}", part.name));
+                report.step(&title, || run_tests(test, args, part, filter, &skip_list));
+            }
         }
     }
-    if let Some(programs) = programs.filter(|_| !args.quick && args.wants("demo")) {
+    if let Some(programs) = programs.filter(|_| !args.quick && is_due("demo")) {
         report.step("demo", || crate::demo::run_with(cargo::binary(&programs, "creel")?));
     }
-    if args.long && args.wants("package") {
+    if args.long && is_due("package") {
         report.step("package", || package::run(&package::Args::parse_from(["package"])));
     }
     if let Some(filter) = &args.filter {
@@ -141,11 +162,30 @@ fn has_test(test: &Program, filter: &str) -> Result<bool> {
     Ok(!listed.with_context(|| format!("cannot run {:?}", test.executable))?.stdout.is_empty())
 }
 
-fn run_tests(test: &Program, args: &Args, filter: Option<&str>, skip_list: &Path) -> Result<()> {
+fn is_in(part: Option<&Part>, step: &str) -> bool {
+    part.is_none_or(|part| part.has(step))
+}
+
+fn run_tests(
+    test: &Program,
+    args: &Args,
+    part: Option<&Part>,
+    filter: Option<&str>,
+    skip_list: &Path,
+) -> Result<()> {
     let limit = if args.long { "2h" } else { "15m" };
     let mut command = Command::new("timeout");
     command.args(["--foreground", "--verbose", "--signal=KILL", limit]).arg(&test.executable);
-    command.args(filter).current_dir(package_of(test)).env(guard::SKIP_LIST, skip_list);
+    match (filter, part) {
+        (None, Some(part)) => command.args(part.arguments),
+        _ => command.args(filter),
+    };
+    if part.is_some_and(|part| part.is_optimized) {
+        let built = cargo::build(&["build", "--workspace", "--profile", "release"])?;
+        // Their figures are worth seeing when they pass too.
+        command.env(creel::BINARY_VARIABLE, cargo::binary(&built, "creel")?).arg("--nocapture");
+    }
+    command.current_dir(package_of(test)).env(guard::SKIP_LIST, skip_list);
     command.envs(args.long.then_some(("CREEL_LONG", "1")));
     succeed(command.envs(args.quick.then_some(("CREEL_QUICK", "1"))))
 }

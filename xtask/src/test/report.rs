@@ -41,6 +41,10 @@ impl Report {
         outcome
     }
 
+    pub fn has_step_ending_in(&self, name: &str) -> bool {
+        self.steps.iter().any(|step| step.name.ends_with(name))
+    }
+
     pub fn has_step_besides(&self, name: &str) -> bool {
         self.steps.iter().any(|step| step.name != name || !step.passed)
     }

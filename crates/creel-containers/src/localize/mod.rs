@@ -2,7 +2,7 @@
 
 mod cache;
 mod index;
-mod localizer;
+pub(crate) mod localizer;
 mod session;
 
 use std::fmt;

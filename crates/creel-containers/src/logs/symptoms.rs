@@ -65,7 +65,7 @@ pub fn find(logs: &ContainerLogs, program: Program, has_failed: bool) -> Option<
     judge(&tails, program.is_master() || logs.is_application_master, has_failed)
 }
 
-fn judge(tails: &[(String, String)], is_master: bool, has_failed: bool) -> Option<Symptom> {
+pub fn judge(tails: &[(String, String)], is_master: bool, has_failed: bool) -> Option<Symptom> {
     let quotes = |text: &str| is_master && QUOTATIONS.iter().any(|it| text.contains(it));
     SYMPTOMS.iter().find_map(|&(words, cause)| {
         tails.iter().filter(|(text, _)| !quotes(text)).find_map(|(text, file)| {

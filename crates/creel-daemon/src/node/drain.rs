@@ -14,7 +14,7 @@ use super::Node;
 
 /// This file exists from the order to drain until the node takes work again.
 const MARK: &str = creel_store::folder::DRAINING;
-const FORMAT: Format = Format::new(b"CRDN", 1);
+pub const FORMAT: Format = Format::new(b"CRDN", 1);
 
 /// What would be lost if the node stopped now.
 #[derive(Debug, Default, Serialize, Deserialize)]

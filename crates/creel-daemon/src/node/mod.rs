@@ -5,7 +5,7 @@ pub mod drain;
 mod services;
 mod shuffle_role;
 mod steering;
-mod switches;
+pub(crate) mod switches;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

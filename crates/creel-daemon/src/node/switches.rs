@@ -9,7 +9,7 @@ use creel_machine::budget::BudgetConfig;
 use creel_store::{Format, StateFile};
 use serde::{Deserialize, Serialize};
 
-const FORMAT: Format = Format::new(b"CRSW", 1);
+pub const FORMAT: Format = Format::new(b"CRSW", 1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -17,7 +17,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 pub use lease::{FileVersion, keep_writers_out};
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, openat, statat};
+use rustix::fs::{
+    AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Stat, openat, openat2, statat,
+};
 use rustix::io::Errno;
 pub use tree::{drop_tree_cache, give_tree, remove_tree, remove_tree_sparing_root, tree_usage};
 
@@ -25,6 +27,8 @@ use crate::error::{Context, if_present};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+/// Without `NONBLOCK`, opening a planted pipe would wait for a writer.
+const READ: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY);
 /// The kernel's own limit on the links in one path.
 pub(crate) const MAX_LINKS: usize = 40;
 
@@ -62,18 +66,40 @@ pub fn pinned(opened: impl AsFd) -> PathBuf {
 
 /// Opens the regular file `root/relative` for reading.
 pub fn open_beneath(root: &Path, relative: &Path) -> io::Result<File> {
-    // Without `NONBLOCK`, opening a planted pipe would wait for a writer.
-    let opened = descend(root, relative, OFlags::NONBLOCK | OFlags::NOCTTY).map(File::from);
-    let regular = opened.and_then(|file| match file.metadata()?.is_file() {
-        true => Ok(file),
+    let opened = descend(root, relative, READ).and_then(regular);
+    opened.map(|(file, _)| file).context("open", root.join(relative))
+}
+
+/// As [`open_beneath`], from a folder that is open. Returns what it has learnt of the file too. Its
+/// errors name no path.
+pub fn open_within(folder: &OwnedFd, relative: &Path) -> io::Result<(File, fs::Metadata)> {
+    let descends = relative.components().all(|step| matches!(step, Component::Normal(_)));
+    let (flags, rules) = (READ | NO_LINK, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+    match descends.then(|| openat2(folder, relative, flags, Mode::empty(), rules)) {
+        Some(Ok(opened)) => regular(opened),
+        Some(Err(Errno::NOENT)) => Err(Errno::NOENT.into()),
+        // The call came with Linux 5.6, and some sandboxes forbid it.
+        _ => regular(descend_from(folder.try_clone()?, relative, READ)?),
+    }
+}
+
+fn regular(opened: OwnedFd) -> io::Result<(File, fs::Metadata)> {
+    let file = File::from(opened);
+    let metadata = file.metadata()?;
+    match metadata.is_file() {
+        true => Ok((file, metadata)),
         false => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
-    });
-    regular.context("open", root.join(relative))
+    }
 }
 
 /// Opens the folder `root/relative`, for use with the `*at` system calls.
 pub fn open_folder_beneath(root: &Path, relative: &Path) -> io::Result<OwnedFd> {
     descend(root, relative, FOLDER).context("open", root.join(relative))
+}
+
+/// The same for [`open_within`] alone, which takes no right to list the folder.
+pub fn reach_folder_beneath(root: &Path, relative: &Path) -> io::Result<OwnedFd> {
+    descend(root, relative, FOLDER | OFlags::PATH).context("open", root.join(relative))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,7 +129,10 @@ pub fn list_beneath(root: &Path, relative: &Path) -> io::Result<Vec<FolderEntry>
 }
 
 fn descend(root: &Path, relative: &Path, last: OFlags) -> io::Result<OwnedFd> {
-    let mut opened = openat(CWD, root, FOLDER | OFlags::PATH, Mode::empty())?;
+    descend_from(openat(CWD, root, FOLDER | OFlags::PATH, Mode::empty())?, relative, last)
+}
+
+fn descend_from(mut opened: OwnedFd, relative: &Path, last: OFlags) -> io::Result<OwnedFd> {
     for component in relative.parent().unwrap_or(relative).components() {
         opened = step(&opened, component, FOLDER | OFlags::PATH)?;
     }
@@ -163,8 +192,11 @@ mod tests {
         let work = top.path().join("work");
         let file = open_beneath(&work, "logs/stdout".as_ref()).unwrap();
         assert_eq!(io::read_to_string(file).unwrap(), "hello");
+        let folder = open_folder_beneath(&work, "".as_ref()).unwrap();
+        assert_eq!(open_within(&folder, "logs/stdout".as_ref()).unwrap().1.len(), 5);
         for refused in ["file-link", "folder-link/key", "../secret/key", "/", "pipe", "logs", ""] {
             assert!(open_beneath(&work, refused.as_ref()).is_err(), "{refused}");
+            assert!(open_within(&folder, refused.as_ref()).is_err(), "{refused}");
         }
         assert!(list_beneath(&work, "folder-link".as_ref()).is_err());
         assert_eq!(list_beneath(&work, "".as_ref()).unwrap().len(), 4);

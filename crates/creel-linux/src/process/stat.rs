@@ -26,7 +26,7 @@ impl Stat {
             .ok_or_else(|| malformed(format!("/proc/{pid}/stat")))
     }
 
-    fn parse(pid: i32, text: &str) -> Option<Self> {
+    pub fn parse(pid: i32, text: &str) -> Option<Self> {
         // The name may hold spaces, brackets and newlines.
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let columns: Vec<&str> = rest.split_ascii_whitespace().collect();

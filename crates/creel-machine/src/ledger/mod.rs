@@ -267,6 +267,12 @@ impl Account {
         self.reserve(Buffer::cost(length)).await.buffer(length)
     }
 
+    /// A buffer, if this account can have one without waiting or making others wait.
+    pub fn spare_buffer(&self, length: usize) -> Option<Buffer> {
+        let lease = self.0.ledger.0.state.lock().grant_at_once(self, Buffer::cost(length));
+        Some(lease?.buffer(length))
+    }
+
     pub fn held_bytes(&self) -> usize {
         self.0.held.load(Relaxed)
     }
@@ -304,10 +310,7 @@ impl Lease {
 
     /// A buffer beyond this lease, if its account can have one without waiting or making others wait.
     pub fn spare_buffer(&self, length: usize) -> Option<Buffer> {
-        let mut state = self.account.0.ledger.0.state.lock();
-        let mut lease = state.grant_at_once(&self.account, Buffer::cost(length))?;
-        drop(state);
-        Some(lease.buffer(length))
+        self.account.spare_buffer(length)
     }
 
     fn release(&mut self, recycled: Option<Box<[u8]>>) {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::served::Served;
-use super::transfer::{STALL_TIMEOUT, Slice};
+use super::transfer::STALL_TIMEOUT;
 
 /// What a service has done since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,15 @@ pub struct Traffic {
     pub served_blocks: u64,
     pub served_bytes: u64,
     pub refused_requests: u64,
+}
+
+impl Traffic {
+    /// Counts a block for the service, and for its application in `served`.
+    pub(super) fn count_block(&mut self, served: &Served, length: u64) {
+        served.add(length);
+        self.served_blocks += 1;
+        self.served_bytes += length;
+    }
 }
 
 pub trait Protocol: Send + Sync + 'static {
@@ -64,25 +73,5 @@ impl Connection {
 
     pub async fn send(&self, bytes: Vec<u8>) -> io::Result<()> {
         self.conn.send_all(vec![bytes.into()], STALL_TIMEOUT).await
-    }
-
-    pub async fn send_block(
-        &self,
-        head: Vec<u8>,
-        block: Slice,
-        served: &Served,
-        traffic: &Mutex<Traffic>,
-    ) -> io::Result<()> {
-        let length = block.length;
-        if length == 0 {
-            self.send(head).await?
-        } else {
-            block.send(&self.conn, head).await?
-        }
-        served.add(length);
-        let mut traffic = traffic.lock();
-        traffic.served_blocks += 1;
-        traffic.served_bytes += length;
-        Ok(())
     }
 }

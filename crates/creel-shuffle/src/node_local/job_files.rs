@@ -3,17 +3,19 @@
 //! A job may plant anything in its folders, and creel can read every job's. So no link is
 //! followed, and a file must belong to the owner of its application's folder.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use creel_linux::files::{list_beneath, open_beneath, open_folder_beneath};
+use creel_linux::files::{list_beneath, open_folder_beneath, open_within, reach_folder_beneath};
 use creel_machine::disk_threads::{DiskPool, DiskThreads};
-use rustix::fs::AtFlags;
+use futures_util::future::join_all;
+use rustix::fs::{AtFlags, fstat};
 
-use super::transfer::{Slice, on_disk};
+use super::transfer::on_disk;
 
 struct Disk {
     root: PathBuf,
@@ -86,40 +88,17 @@ impl JobPath {
         self.disk.root.join(self.relative())
     }
 
+    pub fn threads(&self) -> &DiskThreads {
+        &self.disk.threads
+    }
+
     /// Opens the file and hands it to `read`, with its length, in one turn on its disk.
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(File, u64) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let path = self.clone();
-        on_disk(&self.disk.threads, move || {
-            let file = open_beneath(&path.disk.root, &path.relative())?;
-            let metadata = file.metadata()?;
-            let owner = fs::symlink_metadata(path.disk.root.join(&path.application))?.uid();
-            let result = match metadata.uid() == owner {
-                true => read(file, metadata.len()),
-                false => Err(io::Error::other("it belongs to another user than its application")),
-            };
-            result.map_err(|error| {
-                io::Error::new(error.kind(), format!("read {}: {error}", path.full().display()))
-            })
-        })
-        .await
-    }
-
-    /// `length` bytes from `offset`, or with `None` the whole file.
-    pub async fn slice(&self, range: Option<(u64, u64)>) -> io::Result<Slice> {
-        let threads = self.disk.threads.clone();
-        self.read(move |file, size| {
-            let (offset, length) = range.unwrap_or((0, size));
-            if offset.checked_add(length).is_none_or(|end| end > size) {
-                let problem =
-                    format!("it has {size} bytes, and its index says {offset} + {length}");
-                return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
-            }
-            Ok(Slice { file, offset, length, threads })
-        })
-        .await
+        on_disk(&self.disk.threads, move || Opener::default().read(&path, read)).await
     }
 
     /// The names in this folder that are text.
@@ -137,5 +116,69 @@ impl JobPath {
             Ok(rustix::fs::unlinkat(open_folder_beneath(&root, folder)?, name, AtFlags::empty())?)
         })
         .await
+    }
+}
+
+/// Calls [`JobPath::read`] for each of `reads`, in one turn on each disk and on all disks at once.
+/// The results are in the order of `reads`.
+pub async fn read_each<T, F>(reads: impl IntoIterator<Item = (JobPath, F)>) -> Vec<io::Result<T>>
+where
+    T: Send + 'static,
+    F: FnOnce(File, u64) -> io::Result<T> + Send + 'static,
+{
+    let mut by_disk: Vec<(Arc<Disk>, Vec<usize>, Vec<_>)> = Vec::new();
+    for (number, read) in reads.into_iter().enumerate() {
+        match by_disk.iter_mut().find(|(disk, ..)| Arc::ptr_eq(disk, &read.0.disk)) {
+            Some((_, numbers, reads)) => {
+                numbers.push(number);
+                reads.push(read);
+            }
+            None => by_disk.push((read.0.disk.clone(), vec![number], vec![read])),
+        }
+    }
+    let turns = by_disk.into_iter().map(async |(disk, numbers, reads)| {
+        let read_all = move || {
+            let mut opener = Opener::default();
+            Ok(Vec::from_iter(reads.into_iter().map(|(path, read)| opener.read(&path, read))))
+        };
+        let results = on_disk(&disk.threads, read_all).await.unwrap_or_else(|error| {
+            numbers.iter().map(|_| Err(io::Error::new(error.kind(), error.to_string()))).collect()
+        });
+        numbers.into_iter().zip(results)
+    });
+    let mut results = Vec::from_iter(join_all(turns).await.into_iter().flatten());
+    results.sort_by_key(|(number, _)| *number);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Opens files of one disk. It keeps the last application's folder open, and knows its owner.
+#[derive(Default)]
+pub struct Opener(Option<(Arc<Path>, OwnedFd, u32)>);
+
+impl Opener {
+    /// Blocks.
+    pub fn read<T>(
+        &mut self,
+        path: &JobPath,
+        read: impl FnOnce(File, u64) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let failed = |verb, error: io::Error| {
+            io::Error::new(error.kind(), format!("{verb} {}: {error}", path.full().display()))
+        };
+        let (_, folder, owner) = match &mut self.0 {
+            Some(open) if open.0 == path.application => open,
+            other => {
+                let folder = reach_folder_beneath(&path.disk.root, &path.application)?;
+                let owner = fstat(&folder)?.st_uid;
+                other.insert((path.application.clone(), folder, owner))
+            }
+        };
+        let (file, metadata) =
+            open_within(folder, &path.within).map_err(|error| failed("open", error))?;
+        let result = match metadata.uid() == *owner {
+            true => read(file, metadata.len()),
+            false => Err(io::Error::other("it belongs to another user than its application")),
+        };
+        result.map_err(|error| failed("read", error))
     }
 }

@@ -29,10 +29,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
+#[doc(hidden)]
+pub use self::store::parse_folder_name;
+pub(crate) use self::store::{journal, layout};
 pub use config::{Ports, WorkerConfig};
 pub use counters::{Counter, Counters};
 pub use store::DiskStatus;
-pub(crate) use store::journal;
 
 use crate::control::{
     Admission, Authenticator, FetchedSecrets, LinkStatus, WorkerLink, WorkerReport, WorkerService,

@@ -9,7 +9,7 @@ mod remote_file;
 mod rolling;
 mod selection;
 mod tfile;
-mod uploader;
+pub(crate) mod uploader;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

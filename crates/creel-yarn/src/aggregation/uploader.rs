@@ -115,7 +115,7 @@ fn hear<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<T> {
     answer.map_err(io::Error::other)
 }
 
-struct Pieces<W>(W);
+pub struct Pieces<W>(pub W);
 
 impl<W: Write> Write for Pieces<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -166,7 +166,7 @@ fn upload(file: &RemoteFile, daemon: &File) -> io::Result<()> {
     file.write(remote.as_ref(), Box::new(|out| join_pieces(pieces, out)))
 }
 
-fn join_pieces(mut pieces: impl Read, out: &mut dyn Write) -> io::Result<()> {
+pub fn join_pieces(mut pieces: impl Read, out: &mut dyn Write) -> io::Result<()> {
     let (mut length, mut buffer) = ([0; 2], vec![0; MAX_PIECE_BYTES]);
     loop {
         pieces.read_exact(&mut length)?;

@@ -76,7 +76,7 @@ impl Application {
     ) -> Self {
         let settings = [
             "spark.shuffle.manager=org.apache.spark.shuffle.celeborn.SparkShuffleManager".into(),
-            format!("spark.celeborn.master.endpoints={}", cluster.master_endpoint),
+            format!("spark.celeborn.master.endpoints={}", cluster.master_endpoints),
             format!("spark.celeborn.client.push.replicate.enabled={}", copies == Copies::Two),
         ];
         Self::start(cluster, spark, Some(&client.jar), &settings)
@@ -108,6 +108,10 @@ impl Application {
             format!("spark.yarn.jars=local:{}", spark.classpath().display()),
             format!("spark.yarn.stagingDir=file://{}", folder.display()),
         ]));
+        if let Some(security) = &cluster.security {
+            submit.envs(security.environment_of_driver());
+            submit.args(spark::conf_options(&security.spark_settings()));
+        }
         submit.args(["--class", "ShuffleJobs", "spark-internal"]);
         let application = Self { driver: Steered::with_own_addresses(as_nobody(&submit)), folder };
         application.wait_for_executors();

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 
-use creel_testkit::tenants::{self, Tenants};
-use creel_testkit::{Scratch, Signal};
+use creel_testkit::{Scratch, Signal, tenants};
 use fastrand::Rng;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::process::{Pid, Resource, getrlimit, kill_process};
@@ -140,7 +139,7 @@ fn beside_tenant(victim: &Machine, script: &str, cause: &str, meanwhile: impl Fn
     /// All the room that an executor leaves on a node.
     const MEMORY_MB: u64 = 128;
     const ELSEWHERE: &str = "exit code 3";
-    let (tenants, host) = (Tenants::of(&victim.folder.join("conf")), victim.host.address);
+    let (tenants, host) = (&victim.tenants, victim.host.address);
     // The scheduler chooses the node. A tenant that lands on another fills it for a while.
     let script = format!("if [ $NM_HOST != {host} ]; then sleep 2; exit 3; fi; {script}");
     let run = || {

@@ -31,13 +31,17 @@ impl Baseline {
 
     /// For when no application runs.
     pub fn assert_restored(&self, cluster: &Cluster) {
-        assert_no_shuffle(cluster);
-        assert_gone(|| above_zero(&cluster.master().creel.status(), &["/master/applications"]));
+        assert_no_application(cluster);
         for (machine, before) in cluster.machines.iter().zip(&self.0) {
-            assert_gone(|| files_of_applications(machine));
             assert_gone(|| surplus(machine, before));
         }
     }
+}
+
+pub fn assert_no_application(cluster: &Cluster) {
+    assert_no_shuffle(cluster);
+    assert_gone(|| above_zero(&cluster.master().creel.status(), &["/master/applications"]));
+    cluster.machines.iter().for_each(|machine| assert_gone(|| files_of_applications(machine)));
 }
 
 pub fn assert_no_shuffle(cluster: &Cluster) {

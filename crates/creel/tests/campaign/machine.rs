@@ -2,15 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use creel_testkit::celeborn::Conf;
+use creel_testkit::creel::{self, Launch};
+use creel_testkit::tenants::Tenants;
 use creel_testkit::{Creel, Host, LoopDisk, Run, Signal, hadoop};
 use serde_json::Value;
 
+use crate::security::Security;
+
 /// The daemons give up root, as in production.
-const ACCOUNT: &str = "daemon";
+pub const ACCOUNT: &str = "daemon";
+/// A link to the binary that the machine runs.
+const PROGRAM: &str = "creel";
 /// So slow that a commit takes a second, in which a fault can land.
 const WRITE_RATE: &str = "3m";
 
@@ -43,6 +50,14 @@ pub enum Role {
     Master,
 }
 
+/// What all machines have in common.
+pub struct Site<'a> {
+    pub program: &'a Path,
+    pub yarn: &'a hadoop::Cluster,
+    pub security: Option<&'a Security>,
+    pub settings: Vec<(String, String)>,
+}
+
 pub struct Machine {
     pub role: Role,
     // In the order of their removal.
@@ -52,26 +67,34 @@ pub struct Machine {
     pub host: Host,
     /// Holds the settings, a node's logs, and its other local folder.
     pub folder: PathBuf,
+    /// Submits other applications to its cluster.
+    pub tenants: Tenants,
 }
 
 impl Machine {
-    pub fn start(role: Role, host: Host, yarn: &hadoop::Cluster, master: &str) -> Self {
+    pub fn start(role: Role, host: Host, site: &Site) -> Self {
         let (address, disk) = (host.address.to_string(), LoopDisk::small());
         hand_over(&disk);
-        let conf = yarn.node_conf(&address, SETTINGS);
+        let mut settings = Vec::from(SETTINGS);
+        settings.extend(site.settings.iter().map(|(key, value)| (&**key, &**value)));
+        settings.extend(site.security.iter().flat_map(|security| security.tls.for_servers()));
+        let conf = site.yarn.node_conf(&address, &settings);
         let folder = conf.parent().unwrap().to_owned();
+        let program = folder.join(PROGRAM);
+        symlink(site.program, &program).unwrap();
+        let launch = |subcommand| Launch::new(&program, subcommand, Some(&conf));
         let local = [disk.join("local"), folder.join("local")].map(|it| it.display().to_string());
         let launch = match role {
-            Role::Node => Creel::node(&conf),
-            Role::Worker => Creel::node(&conf).arg("--roles=shuffle"),
-            Role::Master => Creel::master(&conf).set("celeborn.master.host", &address),
+            Role::Node => launch("node"),
+            Role::Worker => launch("node").arg("--roles=shuffle"),
+            Role::Master => launch("master").set("celeborn.master.host", &address),
         };
         let launch = launch
             .hard_memory_limit(4 << 30)
             .hard_process_limit(1500)
             .set("yarn.nodemanager.hostname", &address)
             .set("yarn.nodemanager.local-dirs", local.join(","))
-            .set("celeborn.master.endpoints", master)
+            .envs(site.security.iter().flat_map(|security| security.realm.environment()))
             .set(
                 "celeborn.worker.storage.dirs",
                 format!("{}:maxwriterate={WRITE_RATE}", disk.display()),
@@ -82,7 +105,19 @@ impl Machine {
             }
             launch.start()
         });
-        Self { role, creel, disk, host, folder }
+        let logins = site.security.into_iter().map(Security::login);
+        let tenants = logins.fold(Tenants::of(&conf), Tenants::logging_in);
+        Self { role, creel, disk, host, folder, tenants }
+    }
+
+    /// Installs the binary under test, and restarts as a package's upgrade does.
+    pub fn upgrade(&mut self) {
+        self.assert_no_panic();
+        let program = self.folder.join(PROGRAM);
+        fs::remove_file(&program).and_then(|()| symlink(creel::binary(), &program)).unwrap();
+        self.host.within(|| self.creel.restart(Signal::TERM));
+        let running = fs::read_link(format!("/proc/{}/exe", self.creel.process.pid()));
+        assert_eq!(running.unwrap(), creel::binary().canonicalize().unwrap());
     }
 
     pub fn restart(&mut self) {

@@ -9,26 +9,47 @@ mod faults;
 mod leaks;
 mod machine;
 mod plan;
+mod security;
 mod tally;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 use std::{env, thread};
 
 use creel_testkit::peers::{CELEBORN_CLIENT, HADOOP, Installed, SPARK};
-use creel_testkit::{long, needs_peer, needs_root, wait_for, wait_until};
+use creel_testkit::{creel, long, needs_kdc, needs_peer, needs_root, wait_for, wait_until};
 use fastrand::Rng;
 
 use application::{Application, Copies, DATA_SETS, DataSet, JOB_BYTES, Job, Phase};
-use cluster::{Cluster, NODE_EXPIRY};
+use cluster::{Cluster, Layout, NODE_EXPIRY};
 use leaks::Baseline;
 use machine::{Role, Traffic};
 use plan::Trial;
 use tally::Report;
 
+// Each of the three is a part of `cargo xtask test --long`, and draws a seed of its own.
+
 #[test]
-fn no_fault_changes_a_result_or_leaves_anything_behind() {
+fn no_fault_changes_a_result_or_leaves_anything_behind_with_a_first_seed() {
     long!();
+    campaign(false);
+}
+
+#[test]
+fn no_fault_changes_a_result_or_leaves_anything_behind_with_a_second_seed() {
+    long!();
+    campaign(false);
+}
+
+#[test]
+fn no_fault_changes_a_result_or_leaves_anything_behind_under_kerberos_and_tls() {
+    long!();
+    needs_kdc!();
+    campaign(true);
+}
+
+fn campaign(is_secure: bool) {
     needs_root!();
     let (hadoop, spark) = (needs_peer!(HADOOP), needs_peer!(SPARK));
     let client = needs_peer!(CELEBORN_CLIENT);
@@ -39,7 +60,8 @@ fn no_fault_changes_a_result_or_leaves_anything_behind() {
     assert!(!trials.is_empty(), "CREEL_FAULTS={wanted} names no trial");
     eprintln!("{} faults from seed {}, with client {}", trials.len(), seed.0, client.version);
 
-    let mut cluster = Cluster::start(&hadoop);
+    let mut cluster =
+        Cluster::start(&hadoop, Layout { masters: 3, is_secure, program: creel::binary() });
     let expected = checksums_of_sparks_own_shuffle(&cluster, &spark);
     let baseline = Baseline::of(&cluster);
     let mut reports = Vec::new();
@@ -119,6 +141,10 @@ fn run<'a>(
     let of_role = |index: &usize| cluster.machines[*index].role == trial.role;
     let mut candidates = Vec::from_iter((0..cluster.machines.len()).filter(of_role));
     rng.shuffle(&mut candidates);
+    // A fault of the leader is the one that jobs can notice.
+    if trial.role == Role::Master && rng.u8(..4) > 0 {
+        candidates = vec![cluster.leader()];
+    }
 
     // The master may give a slow disk no part in a small shuffle, and then the job runs again.
     let (before, job, (victim, landed)) = wait_for("a victim has a part in a job", || {
@@ -177,9 +203,9 @@ fn wait_for_moment(
     };
     let moment = |&victim: &usize| {
         let landed = match trial.role {
-            // No data passes through the master, so any worker tells the moment for it.
+            // No data passes through a master, so any worker tells the moment for it.
             Role::Master => (0..before.len()).find_map(activity),
-            Role::Node | Role::Worker => activity(victim - 1),
+            Role::Node | Role::Worker => activity(victim - cluster.masters),
         };
         Some((victim, landed?)).filter(|_| trial.fault.can_hit(&cluster.machines[victim]))
     };

@@ -25,7 +25,10 @@ pub struct Trial {
     pub length: Option<Duration>,
 }
 
+pub const TRIALS: usize = 100;
+
 /// Each fault on each role that can have it: in every phase with two copies, and in one with one.
+/// Further draws make up the number.
 pub fn trials(seed: u64) -> Vec<Trial> {
     let mut rng = Rng::with_seed(seed);
     let mut trials = Vec::new();
@@ -37,6 +40,11 @@ pub fn trials(seed: u64) -> Vec<Trial> {
                 trials.push(Trial::draw(&mut rng, copies, fault, *role, phase));
             }
         }
+    }
+    while trials.len() < TRIALS {
+        let (fault, phase) = (rng.choice(Fault::ALL).unwrap(), rng.choice(Phase::ALL).unwrap());
+        let role = *rng.choice(fault.roles()).unwrap();
+        trials.push(Trial::draw(&mut rng, Copies::Two, fault, role, phase));
     }
     rng.shuffle(&mut trials);
     trials
@@ -67,6 +75,7 @@ impl fmt::Display for Trial {
 #[test]
 fn a_seed_decides_the_whole_plan() {
     assert_eq!(trials(1), trials(1));
+    assert_eq!(trials(1).len(), TRIALS);
     assert_ne!(trials(1), trials(2));
     assert!(trials(1).iter().filter(|trial| trial.copies == Copies::Two).count() >= 50);
 }

@@ -20,7 +20,7 @@ const DESCRIPTORS: u64 = 4;
 const FILES: u64 = 20;
 const FILE_KB: u64 = 128;
 const WORKER_MEMORY_KB: u64 = 1024;
-/// The helper takes no variables, so glibc's defaults move it up and down by nearly this much.
+/// The helper keeps glibc's defaults, which move it up and down by nearly this much.
 const HELPER_MEMORY_KB: u64 = 1024;
 const MASTER_MEMORY_KB: u64 = 256;
 

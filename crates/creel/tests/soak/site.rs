@@ -14,12 +14,6 @@ use crate::gauges::entries_beneath;
 
 pub const HISTORY_BYTES: u64 = 128 << 20;
 const HISTORY_JOURNAL_BYTES: u64 = 4 << 20;
-/// By default glibc keeps megabytes of free memory in each thread's arena, and the stacks of
-/// threads that have ended, which would hide a leak. So set, the size follows what is in use.
-const ALLOCATOR: (&str, &str) = (
-    "GLIBC_TUNABLES",
-    "glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=65536:glibc.pthread.stack_cache_size=0",
-);
 
 pub struct Site {
     pub node: ScriptedNode,
@@ -40,7 +34,6 @@ impl Site {
     pub fn start() -> Self {
         let (master_port, spark_port) = (free_port(), free_port());
         let master = Creel::master(Path::new("."))
-            .env(ALLOCATOR.0, ALLOCATOR.1)
             .set("celeborn.master.host", "127.0.0.1")
             .set("celeborn.master.port", master_port)
             .set("celeborn.master.http.port", 0)
@@ -55,7 +48,6 @@ impl Site {
         ];
         let peer = shuffle_role.iter().fold(Creel::node(Path::new(".")), |it, (k, v)| it.set(k, v));
         let peer = peer
-            .env(ALLOCATOR.0, ALLOCATOR.1)
             .arg("--roles=shuffle")
             .set("yarn.nodemanager.hostname", "127.0.0.1")
             .set("celeborn.worker.http.port", 0)
@@ -65,7 +57,6 @@ impl Site {
         let daemon = User::by_name("daemon").unwrap().expect("every Linux has this account");
         chown(&uploads, Some(daemon.uid), Some(daemon.gid)).unwrap();
         let node = plan
-            .env(ALLOCATOR.0, ALLOCATOR.1)
             .set("creel.user", daemon.name)
             .set("creel.containers.allow-root", false)
             .set("yarn.log-aggregation-enable", true)

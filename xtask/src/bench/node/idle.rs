@@ -13,6 +13,8 @@ use crate::bench::usage::{own_processes, proportional_mib};
 use crate::bench::{Figure, celeborn_home, in_turn};
 
 const ROUNDS: usize = 5;
+/// Long enough for each periodic duty to have run since the daemon unmapped the code of its start.
+pub const SETTLING_TIME: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_secs(2);
 
 pub fn run() -> Result<Vec<Figure>> {
@@ -31,6 +33,7 @@ pub fn run() -> Result<Vec<Figure>> {
     cluster.wait_for_nodes(2);
     wait_until("the worker registers", || node.shuffle_status()["master"].is_string());
 
+    sleep(SETTLING_TIME);
     let mut of_creel = || {
         sleep(PAUSE);
         proportional_mib(&own_processes(&node))

@@ -13,6 +13,7 @@ use creel_testkit::keytool::{self, Certificate, Format, PASSWORD};
 use creel_testkit::peers::HADOOP;
 use creel_testkit::{Creel, Realm, Run, free_port, wait_until};
 
+use super::idle::SETTLING_TIME;
 use crate::bench::usage::{own_processes, proportional_mib};
 use crate::bench::{Figure, celeborn_home, in_turn};
 
@@ -55,6 +56,7 @@ pub fn run() -> Result<Vec<Figure>> {
     curl.arg(keytool::authority_pem()).arg(format!("https://{pages}/metrics"));
     curl.envs(realm.environment_of("alice")).run().success();
 
+    sleep(SETTLING_TIME);
     let mut measure = || {
         sleep(PAUSE);
         proportional_mib(&own_processes(&node))

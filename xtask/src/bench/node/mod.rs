@@ -4,7 +4,10 @@
 mod idle;
 mod idle_secure;
 mod launch;
+mod localization;
+mod map_outputs;
 mod rig;
+mod services;
 mod upkeep;
 
 use super::Benchmark;
@@ -16,6 +19,10 @@ pub const LAUNCH: Benchmark = Benchmark {
     figures: &["launch_latency", "launch_latency_p99", "launch_latency_busy"],
     run: launch::run,
 };
+pub const LOCALIZATION: Benchmark =
+    Benchmark { figures: localization::NAMES.as_flattened(), run: localization::run };
+pub const SERVICES: Benchmark =
+    Benchmark { figures: services::NAMES.as_flattened(), run: services::run };
 pub const UPKEEP: Benchmark = Benchmark {
     figures: &[
         "supervisor_memory",

@@ -1,5 +1,6 @@
 //! A ResourceManager, nodes of either make, and an application master that launches on them.
 
+use std::fmt::Display;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ pub struct Rig {
     master: Steered,
     pub cluster: Cluster,
     /// Where containers leave word that they run.
-    marks: Scratch,
+    pub marks: Scratch,
     containers_per_node: usize,
 }
 
@@ -55,13 +56,21 @@ impl Rig {
 
     /// It runs containers in cgroups and as another user, through its root helper.
     pub fn creel(&self) -> Node<Creel> {
-        let (conf, port) = self.conf(&[]);
+        self.creel_with(&[])
+    }
+
+    pub fn creel_with(&self, settings: &[(&str, &str)]) -> Node<Creel> {
+        let (conf, port) = self.conf(settings);
         Node { daemon: Creel::node(&conf).start(), port }
     }
 
     /// It has `DefaultContainerExecutor`, which neither makes cgroups nor switches users.
     pub fn java(&self) -> Node<NodeManager> {
-        self.java_in(Arc::default(), &[])
+        self.java_with(&[])
+    }
+
+    pub fn java_with(&self, settings: &[(&str, &str)]) -> Node<NodeManager> {
+        self.java_in(Arc::default(), settings)
     }
 
     /// It measures containers by their v1 cgroups, instead of through `/proc`. Making those is the
@@ -113,13 +122,35 @@ impl Rig {
         stocked.map(drop).map_err(|error| anyhow!("{error:?}"))
     }
 
+    /// The application's folder on the node at `port`, once a container has run there.
+    pub fn application_folder(&self, port: u16) -> Result<PathBuf> {
+        let only_entry = |folder: PathBuf| {
+            anyhow::Ok(
+                folder.read_dir()?.next().with_context(|| format!("{folder:?} is empty"))??.path(),
+            )
+        };
+        let users = self.cluster.conf().with_file_name(format!("node-{port}/local/usercache"));
+        only_entry(only_entry(users)?.join("appcache"))
+    }
+
     /// Starts a container that runs `then` after it has read the clock.
     pub fn launch(&self, port: u16, then: &str) -> Result<Launched> {
+        self.launch_with(port, then, &[])
+    }
+
+    /// `more` are further arguments for `SteeredMaster`.
+    pub fn launch_with(
+        &self,
+        port: u16,
+        then: &str,
+        more: &[(&str, &dyn Display)],
+    ) -> Result<Launched> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let mark = self.marks.join(COUNT.fetch_add(1, Ordering::Relaxed).to_string());
         // The launch script reads the command once before the shell that runs it does.
         let command = format!(r"echo \$EPOCHREALTIME >{}; {then}", mark.display());
-        let asked = self.master.command("launch", &[("port", &port), ("command", &command)]);
+        let own: [(_, &dyn Display); 2] = [("port", &port), ("command", &command)];
+        let asked = self.master.command("launch", &[&own, more].concat());
         let asked_micros: f64 = asked.map_err(|error| anyhow!("{error:?}"))?.parse()?;
         Ok(Launched { asked_seconds: asked_micros / 1e6, mark })
     }

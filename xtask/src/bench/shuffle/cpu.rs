@@ -6,6 +6,7 @@ use creel_testkit::shuffle::RawShuffle;
 use super::floor::Floor;
 use super::load::Load;
 use super::{Figure, Rivals, Server, gib, in_turn, taken, with_resident_memory};
+use crate::bench::figure::median;
 
 pub const UNIT: &str = "CPU s/GiB";
 const ROUNDS: usize = 5;
@@ -79,19 +80,24 @@ pub fn of_fetches(rivals: &Rivals) -> Result<Vec<Figure>> {
             &mut || once_cached(|| floor.send_files()).map(Some),
             &mut || verified.map(read).transpose(),
             &mut || once_cached(|| floor.read_checksum_and_send()).map(Some),
+            &mut || once_cached(|| floor.read_checksum_and_sendfile()).map(Some),
+            &mut || once_cached(|| floor.map_checksum_and_sendfile()).map(Some),
         ],
     )?;
     filled.iter().flatten().for_each(|(server, shuffle)| server.remove(shuffle));
-    let [creel, peer, floor, verified, verified_floor] =
+    let [creel, peer, floor, verified, verified_floors @ ..] =
         samples.map(|seconds| per_gib(seconds, FETCHED));
+    let medians = verified_floors.each_ref().map(|samples| median(samples).unwrap_or(f64::NAN));
+    eprintln!("Verified by read and write, read and sendfile, mmap and sendfile: {medians:.3?}");
+    let cheapest = medians.into_iter().zip(verified_floors).min_by(|a, b| a.0.total_cmp(&b.0));
     Ok(vec![
-        Figure { name: "fetch_cpu", unit: UNIT, creel, peer, floor },
+        Figure { name: "fetch_cpu", unit: UNIT, creel, peer: peer.clone(), floor },
         Figure {
             name: "fetch_cpu_verified",
             unit: UNIT,
             creel: verified,
-            peer: Vec::new(),
-            floor: verified_floor,
+            peer,
+            floor: cheapest.map(|(_, samples)| samples).unwrap_or_default(),
         },
     ])
 }

@@ -5,12 +5,14 @@ use std::fs::File;
 use std::hint::black_box;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::thread;
+use std::os::unix::fs::FileExt;
+use std::{ptr, slice, thread};
 
 use anyhow::{Result, anyhow, ensure};
 use creel_testkit::Scratch;
 use creel_testkit::shuffle::Connection;
 use creel_wire::celeborn::data::Header;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::net::{RecvFlags, SendFlags};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -54,12 +56,7 @@ impl Floor {
     }
 
     pub fn send_files(&self) -> Result<f64> {
-        self.serve_files(|stream, file, mut bytes, _| {
-            while bytes > 0 {
-                bytes -= rustix::fs::sendfile(stream, &file, None, bytes)?;
-            }
-            Ok(())
-        })
+        self.serve_files(|stream, file, bytes, _| send_file(stream, &file, bytes))
     }
 
     pub fn read_checksum_and_send(&self) -> Result<f64> {
@@ -72,6 +69,32 @@ impl Floor {
                 bytes -= piece.len();
             }
             Ok(())
+        })
+    }
+
+    pub fn read_checksum_and_sendfile(&self) -> Result<f64> {
+        self.serve_files(|stream, file, bytes, buffer| {
+            for start in (0..bytes).step_by(BUFFER_BYTES) {
+                let piece = &mut buffer[..(bytes - start).min(BUFFER_BYTES)];
+                file.read_exact_at(piece, start as u64)?;
+                black_box(crc32fast::hash(piece));
+            }
+            send_file(stream, &file, bytes)
+        })
+    }
+
+    #[expect(unsafe_code, reason = "a mapped file may change")]
+    pub fn map_checksum_and_sendfile(&self) -> Result<f64> {
+        self.serve_files(|stream, file, bytes, _| {
+            let flags = MapFlags::SHARED | MapFlags::POPULATE;
+            // SAFETY: nothing writes to the floor's files while they are served, and the slice ends
+            // before the mapping does.
+            unsafe {
+                let start = mmap(ptr::null_mut(), bytes, ProtFlags::READ, flags, &file, 0)?;
+                black_box(crc32fast::hash(slice::from_raw_parts(start.cast(), bytes)));
+                munmap(start, bytes)?;
+            }
+            send_file(stream, &file, bytes)
         })
     }
 
@@ -123,4 +146,11 @@ impl Floor {
         });
         seconds.into_iter().sum()
     }
+}
+
+fn send_file(stream: &TcpStream, file: &File, mut bytes: usize) -> io::Result<()> {
+    while bytes > 0 {
+        bytes -= rustix::fs::sendfile(stream, file, None, bytes)?;
+    }
+    Ok(())
 }

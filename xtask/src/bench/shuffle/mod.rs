@@ -1,10 +1,10 @@
 //! The shuffle worker beside Celeborn's, under the same loads from the same driver.
 
+pub mod cold;
 mod cpu;
 mod floor;
 mod latency;
 mod load;
-mod resident;
 mod server;
 mod stock_client;
 pub mod tls;
@@ -13,8 +13,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use self::resident::with_resident_memory;
+pub use self::load::at_once;
 use self::server::{Pair, Server};
+use super::resident::with_resident_memory;
 use super::{Benchmark, Figure, celeborn_home, in_turn, is_wanted};
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -83,6 +84,6 @@ fn taken<T>(samples: Vec<Option<T>>) -> Vec<T> {
     samples.into_iter().flatten().collect()
 }
 
-fn gib(bytes: u64) -> f64 {
+pub fn gib(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 30)
 }

@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use creel_testkit::celeborn::{Conf, Endpoints, JavaServer, start_java_worker_with};
 use creel_testkit::shuffle::{Master, RawShuffle, Worker};
-use creel_testkit::{Scratch, Signal, free_port, wait_until};
+use creel_testkit::{Enclosure, Scratch, Signal, free_port, wait_until};
 use creel_wire::celeborn::control::WorkerAddress;
 
-use crate::bench::usage::{cpu_seconds, own_processes};
+use crate::bench::usage::{cpu_seconds, forgiven_seconds, own_processes};
 
 /// For buffers. Celeborn's manual advises at least 1.2 GB for each disk, and a heap beside that.
 const MEMORY: &str = "2g";
@@ -139,6 +139,13 @@ impl Server {
         Ok(used()? - before)
     }
 
+    pub fn enclosure(&self) -> Arc<Enclosure> {
+        match &*self.daemon() {
+            Daemon::Creel(worker) => worker.creel.enclosure.clone(),
+            Daemon::Java(worker) => worker.process.enclosure().clone(),
+        }
+    }
+
     pub fn restart(&self) {
         match &mut *self.daemon() {
             Daemon::Creel(worker) => worker.creel.restart(Signal::TERM),
@@ -152,23 +159,6 @@ impl Server {
     fn daemon(&self) -> MutexGuard<'_, Daemon> {
         self.daemon.lock().expect("a panic ends the benchmark")
     }
-}
-
-/// The CPU of the Java worker's threads that would cost less in production: the compilers, which
-/// fall silent in time, and the heartbeats, which are rarer.
-fn forgiven_seconds(pid: u32) -> Result<f64> {
-    const NAMES: [&str; 3] = ["C1 Compiler", "C2 Compiler", "worker-forward"];
-
-    let mut nanoseconds = 0.0;
-    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
-        let thread = thread?.path();
-        let name = fs::read_to_string(thread.join("comm")).unwrap_or_default();
-        if NAMES.iter().any(|start| name.starts_with(start)) {
-            let times = fs::read_to_string(thread.join("schedstat"))?;
-            nanoseconds += times.split(' ').next().unwrap_or_default().parse::<f64>()?;
-        }
-    }
-    Ok(nanoseconds / 1e9)
 }
 
 const APPLICATION_PREFIX: &str = "benchmark";

@@ -4,9 +4,9 @@
 
 mod fetch;
 mod sparse;
-mod tree;
-mod untar;
-mod unzip;
+pub(crate) mod tree;
+pub(crate) mod untar;
+pub(crate) mod unzip;
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};

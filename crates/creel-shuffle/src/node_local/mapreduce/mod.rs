@@ -10,7 +10,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_machine::ledger::Ledger;
+use bytes::Bytes;
+use creel_machine::ledger::{Account, Ledger};
 use creel_model::auxiliary::{Application, AuxiliaryService, BadData};
 use creel_model::{ApplicationId, Events};
 use creel_wire::mapreduce::tez::Request;
@@ -26,6 +27,7 @@ use super::NodeLocalConfig;
 use super::connection::{Connection, Protocol, Traffic};
 use super::job_files::{Disks, JobPath};
 use super::served::Served;
+use super::transfer::{Extent, MAX_BATCH, Sender, Slice, stage};
 
 /// How long a new connection may wait before its first request.
 const OPENING_TIMEOUT: Duration = Duration::from_secs(120);
@@ -50,6 +52,7 @@ pub struct MapReduceShuffle {
     jobs: Mutex<HashMap<ApplicationId, Job>>,
     disks: Arc<Disks>,
     outputs: Outputs,
+    memory: Account,
     always_keep_alive: bool,
     keep_alive_time: Duration,
     events: Events,
@@ -63,8 +66,8 @@ struct Delivery {
     parts: Vec<Part>,
 }
 
-/// A map's headers, its data file, and the offset and length of the reducer's bytes in that.
-type Part = (Vec<u8>, JobPath, (u64, u64));
+/// A map's headers, and the reducer's bytes in its data file.
+type Part = (Bytes, Slice);
 
 impl MapReduceShuffle {
     pub fn new(
@@ -80,6 +83,7 @@ impl MapReduceShuffle {
             jobs: Mutex::default(),
             disks,
             outputs: Outputs::new(config.index_cache.as_usize(), ledger.account()),
+            memory: ledger.account(),
             always_keep_alive: config.always_keep_alive,
             keep_alive_time: config.keep_alive_time,
             events,
@@ -137,39 +141,47 @@ impl MapReduceShuffle {
             let found = self.outputs.find(fetch.job, folders, map, &fetch.folder_of(map)).await;
             let output = found.map_err(|error| Status::SERVER_ERROR.because(error))?;
             let answer = fetch.answer(map, &output.index);
-            let (headers, range) = answer.map_err(|error| Status::SERVER_ERROR.because(error))?;
+            let (headers, (offset, length)) =
+                answer.map_err(|error| Status::SERVER_ERROR.because(error))?;
             header_bytes += headers.len();
             if header_bytes > MAX_HEADER_BYTES {
                 let reason =
                     format!("its partitions have over {MAX_HEADER_BYTES} bytes of headers");
                 return Err(Status::BAD_REQUEST.because(reason));
             }
-            parts.push((headers, output.data.clone(), range));
+            let slice = Slice { path: output.data.clone(), extent: Extent::at(offset, length) };
+            parts.push((headers.into(), slice));
         }
         Ok(parts)
     }
 
     async fn deliver(&self, delivery: Delivery, connection: &Connection) -> io::Result<()> {
         let Delivery { reply_hash, keep_alive, served, parts } = delivery;
-        let sizes = parts.iter().flat_map(|(header, _, (_, bytes))| [header.len() as u64, *bytes]);
+        let sizes =
+            parts.iter().flat_map(|(header, slice)| [header.len() as u64, slice.extent.length]);
         let length = sizes.fold(0, u64::saturating_add);
         let keep_alive = keep_alive.then_some(self.keep_alive_time);
-        let mut head =
-            http::head(Status::OK, length, keep_alive, &[(REPLY_HASH_HEADER, &reply_hash)]);
-        if parts.is_empty() {
-            return connection.send(head).await;
+        let mut sender = Sender::new(&connection.conn);
+        sender.push(http::head(
+            Status::OK,
+            length,
+            keep_alive,
+            &[(REPLY_HASH_HEADER, &reply_hash)],
+        ));
+        for batch in parts.chunks(MAX_BATCH) {
+            let staged =
+                stage(batch.iter().map(|(_, slice)| slice.clone()).collect(), &self.memory);
+            for ((header, slice), staged) in batch.iter().zip(staged.await) {
+                if let Err(error) = sender.send(header.clone(), staged).await? {
+                    // The reducer still learns which map to blame.
+                    sender.push(header.clone());
+                    return sender.flush().await.and(Err(error));
+                }
+                self.traffic.lock().count_block(&served, slice.extent.length);
+            }
+            sender.flush().await?;
         }
-        for (header, data, range) in parts {
-            let slice = data.slice(Some(range)).await;
-            head.extend(header);
-            // On a failure the reducer still learns which map to blame.
-            let slice = match slice {
-                Ok(slice) => slice,
-                Err(error) => return connection.send(head).await.and(Err(error)),
-            };
-            connection.send_block(std::mem::take(&mut head), slice, &served, &self.traffic).await?;
-        }
-        Ok(())
+        sender.flush().await
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds, removes and checks an executor's blocks.
 //!
-//! Indexes are not cached. Two reads from the page cache cost little, and are never stale.
+//! Indexes are not cached. A read from the page cache costs little, and is never stale.
 
 use std::fs::File;
 use std::io;
@@ -11,36 +11,55 @@ use creel_net::malformed;
 use creel_wire::spark::{Block, CorruptionCause, SHUFFLE_INDEX_ENTRY_BYTES};
 
 use super::registry::Executor;
-use crate::node_local::transfer::{Slice, on_disk};
+use crate::node_local::job_files::read_each;
+use crate::node_local::transfer::{Extent, Slice, on_disk};
 
 const CHECK_BUFFER_BYTES: usize = 256 << 10;
 
 static CRC32C: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISCSI);
 
-pub async fn open(executor: &Executor, block: Block) -> io::Result<Slice> {
-    let range = match block {
-        Block::Cached { .. } => None,
-        Block::Shuffle { start, end, .. } => {
-            let index = executor.file(&block.companion_file("index"));
-            let range = index.read(move |index, _| {
-                let (from, to) = (entry(&index, start)?, entry(&index, end)?);
-                Ok((from, to.checked_sub(from).ok_or_else(|| malformed("its offsets fall"))?))
-            });
-            Some(range.await?)
-        }
-    };
-    executor.file(&block.data_file()).slice(range).await
+/// Where each of `blocks` lies.
+pub async fn locate(blocks: &[(&Executor, Block)]) -> Vec<io::Result<Slice>> {
+    let reads = Vec::from_iter(blocks.iter().map(|&(executor, block)| {
+        let name = match block {
+            Block::Cached { .. } => block.data_file(),
+            Block::Shuffle { .. } => block.companion_file("index"),
+        };
+        (executor.file(&name), move |file: File, size| extent_of(block, &file, size))
+    }));
+    let paths =
+        Vec::from_iter(blocks.iter().map(|(executor, block)| executor.file(&block.data_file())));
+    let extents = read_each(reads).await;
+    paths
+        .into_iter()
+        .zip(extents)
+        .map(|(path, extent)| Ok(Slice { path, extent: extent? }))
+        .collect()
 }
 
-/// Indexes and checksum files both hold one number per partition.
-fn entry(file: &File, partition: u32) -> io::Result<u64> {
-    let mut bytes = [0; 8];
-    let read = file.read_exact_at(&mut bytes, u64::from(partition) * SHUFFLE_INDEX_ENTRY_BYTES);
+/// `file` is the block's index, or a cached block itself.
+fn extent_of(block: Block, file: &File, size: u64) -> io::Result<Extent> {
+    let Block::Shuffle { start, end, .. } = block else {
+        return Ok(Extent { offset: 0, length: size, is_whole_file: true });
+    };
+    let [from, to] = match end.checked_sub(start) {
+        Some(1) => entries(file, start)?,
+        _ => [entries::<1>(file, start)?[0], entries::<1>(file, end)?[0]],
+    };
+    Ok(Extent::at(from, to.checked_sub(from).ok_or_else(|| malformed("its offsets fall"))?))
+}
+
+/// Indexes and checksum files both hold one number per partition. Reads `N` from `first` on.
+fn entries<const N: usize>(file: &File, first: u32) -> io::Result<[u64; N]> {
+    let (mut bytes, first) = ([[0; 8]; N], u64::from(first));
+    let read = file.read_exact_at(bytes.as_flattened_mut(), first * SHUFFLE_INDEX_ENTRY_BYTES);
     read.map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => malformed(format!("it has no entry {partition}")),
+        io::ErrorKind::UnexpectedEof => {
+            malformed(format!("it has no entry {}", first + N as u64 - 1))
+        }
         _ => error,
     })?;
-    Ok(u64::from_be_bytes(bytes))
+    Ok(bytes.map(u64::from_be_bytes))
 }
 
 /// Returns how many of `files` were removed.
@@ -67,8 +86,9 @@ pub async fn diagnose(
         return Ok(CorruptionCause::UnsupportedAlgorithm);
     };
     let checksums = executor.file(&block.companion_file(&format!("checksum.{algorithm}")));
-    let written = checksums.read(move |file, _| entry(&file, start)).await?;
-    let stored = checksum.of(open(executor, block).await?, memory).await?;
+    let [written] = checksums.read(move |file, _| entries(&file, start)).await?;
+    let slice = locate(&[(executor, block)]).await.remove(0)?;
+    let stored = checksum.of(slice, memory).await?;
     Ok(if written != u64::from(stored) {
         CorruptionCause::Disk
     } else if written != received {
@@ -95,21 +115,21 @@ impl Checksum {
     }
 
     /// Takes one turn on the disk per buffer, since a block may hold gigabytes.
-    async fn of(mut self, mut slice: Slice, memory: &Account) -> io::Result<u32> {
-        let threads = slice.threads.clone();
-        while slice.length > 0 {
-            let length = slice.length.try_into().unwrap_or(usize::MAX);
+    async fn of(mut self, Slice { path, mut extent }: Slice, memory: &Account) -> io::Result<u32> {
+        let mut file = path.read(move |file, size| extent.check(size).map(|()| file)).await?;
+        while extent.length > 0 {
+            let length = extent.length.try_into().unwrap_or(usize::MAX);
             let mut buffer = memory.buffer(length.min(CHECK_BUFFER_BYTES)).await;
-            (self, slice) = on_disk(&threads, move || {
-                slice.file.read_exact_at(&mut buffer, slice.offset)?;
-                slice.offset += buffer.len() as u64;
-                slice.length -= buffer.len() as u64;
+            (self, file, extent) = on_disk(path.threads(), move || {
+                file.read_exact_at(&mut buffer, extent.offset)?;
+                extent.offset += buffer.len() as u64;
+                extent.length -= buffer.len() as u64;
                 match &mut self {
                     Self::Adler32(sum) => sum.write_slice(&buffer),
                     Self::Crc32(sum) => sum.update(&buffer),
                     Self::Crc32c(sum) => sum.update(&buffer),
                 }
-                Ok((self, slice))
+                Ok((self, file, extent))
             })
             .await?;
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use creel_net::{FrameBudget, Identity, malformed, unless_stalled};
+use creel_net::{FrameBudget, FrameReader, Identity, malformed, unless_stalled};
 use creel_wire::spark::{
     self, Answer, Block, Call, ChunkId, CorruptionCause, FRAME_LENGTH_BYTES, Fetch, Request,
     Response, frame_length,
@@ -17,7 +17,7 @@ use super::gate::Gate;
 use super::registry::Executor;
 use super::{MAX_OPEN_BLOCKS, SparkRefusal, SparkShuffle, at_most, blocks};
 use crate::node_local::connection::Connection;
-use crate::node_local::transfer::{STALL_TIMEOUT, Slice};
+use crate::node_local::transfer::{MAX_BATCH, STALL_TIMEOUT, Sender, stage};
 
 const MAX_FRAME_BYTES: usize = 4 << 20;
 /// Frames up to this size never wait for the ledger, so executors register even when it is full.
@@ -76,7 +76,7 @@ impl<'a> Session<'a> {
             drop(reservation);
             let _busy = self.connection.permit.busy();
             match Request::decode(&frame).map_err(malformed)? {
-                Request::Chunk(id) => self.send_chunk(id).await?,
+                Request::Chunk(id) => self.send_chunks(id).await?,
                 Request::Call { id, body } => {
                     let call = Call::decode(body);
                     drop((frame, lease));
@@ -194,20 +194,41 @@ impl<'a> Session<'a> {
         Ok(Answer::Opened { stream: self.last_stream, chunks })
     }
 
-    async fn send_chunk(&mut self, id: ChunkId) -> io::Result<()> {
-        let (slice, executor) = match self.open_chunk(id).await {
-            Ok(opened) => opened,
-            Err(refusal) => {
-                let reason = &self.refuse(&refusal);
-                return self.connection.send(Response::ChunkFailure { id, reason }.encode()).await;
+    /// Answers `first`, and with it the requests for chunks that have arrived behind it.
+    async fn send_chunks(&mut self, first: ChunkId) -> io::Result<()> {
+        let later = std::iter::from_fn(|| take_chunk_request(&mut self.connection.reader));
+        let ids = Vec::from_iter([first].into_iter().chain(later).take(MAX_BATCH));
+        let asked = Vec::from_iter(ids.iter().map(|id| self.block_of(*id)));
+        let known = Vec::from_iter(asked.iter().flatten().map(|(owner, block)| (&**owner, *block)));
+        let located = blocks::locate(&known).await;
+        let staged = stage(located.iter().flatten().cloned().collect(), &self.service.memory).await;
+
+        let (mut located, mut staged) = (located.into_iter(), staged.into_iter());
+        let mut sender = Sender::new(&self.connection.conn);
+        for (id, asked) in ids.into_iter().zip(asked) {
+            let found = asked.and_then(|(executor, _)| {
+                let slice = located.next().expect("each known block was looked for")?;
+                Ok((executor, slice.extent.length, staged.next().expect("each slice was staged")))
+            });
+            let sent = match found {
+                Ok((executor, length, staged)) => {
+                    let head = Response::Chunk { id, length }.encode();
+                    let sent = sender.send(head.into(), staged).await?;
+                    let count =
+                        |()| self.service.traffic.lock().count_block(&executor.served, length);
+                    sent.map(count).map_err(SparkRefusal::from)
+                }
+                Err(refusal) => Err(refusal),
+            };
+            if let Err(refusal) = sent {
+                sender.push(Response::ChunkFailure { id, reason: &self.refuse(&refusal) }.encode());
             }
-        };
-        let head = Response::Chunk { id, length: slice.length }.encode();
-        self.connection.send_block(head, slice, &executor.served, &self.service.traffic).await
+        }
+        sender.flush().await
     }
 
     /// Clients ask for every chunk in order, so the last one closes its stream.
-    async fn open_chunk(&mut self, id: ChunkId) -> Result<(Slice, Arc<Executor>), SparkRefusal> {
+    fn block_of(&mut self, id: ChunkId) -> Result<(Arc<Executor>, Block), SparkRefusal> {
         let stream =
             self.streams.get(&id.stream).ok_or(SparkRefusal::Invalid("no such stream is open"))?;
         let (index, chunks) = (id.index as usize, stream.blocks.len());
@@ -218,8 +239,17 @@ impl<'a> Session<'a> {
             self.streams.remove(&id.stream);
             self.open_blocks -= chunks;
         }
-        Ok((blocks::open(&executor, block).await?, executor))
+        Ok((executor, block))
     }
+}
+
+/// The next request, if it is for a chunk and all of it has been read ahead.
+fn take_chunk_request(reader: &mut FrameReader) -> Option<ChunkId> {
+    let (prefix, rest) = reader.unread().split_first_chunk()?;
+    let length = frame_length(*prefix, rest.len()).ok()?;
+    let Ok(Request::Chunk(id)) = Request::decode(&rest[..length]) else { return None };
+    reader.consume(FRAME_LENGTH_BYTES + length);
+    Some(id)
 }
 
 #[cfg(test)]

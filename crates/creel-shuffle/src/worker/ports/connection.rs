@@ -13,8 +13,9 @@ use tokio::time::{MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 
 use super::credit_streams::CreditStreams;
-use super::outbox::{Outbox, Reply, Responder};
+use super::outbox::{Reply, Responder, send_replies};
 use super::refusal::DataRefusal;
+use super::writer::Writer;
 use super::{Port, PortKind, duplex, fetch, push, regions};
 use crate::control::Gate;
 use crate::frames::read_head;
@@ -32,7 +33,7 @@ struct Requests<'a> {
     shared: &'a Arc<WorkerContext>,
     kind: PortKind,
     reader: FrameReader,
-    outbox: &'a Outbox<'a>,
+    writer: &'a Writer,
     gate: Gate,
     credit_streams: CreditStreams,
     permit: &'a Permit,
@@ -55,12 +56,12 @@ impl Handler for Port {
         let reader = FrameReader::new(conn.clone(), session.unread)
             .with_stall_timeout(shared.stall_timeout)
             .with_budget(&self.budget, permit);
-        let outbox = Outbox::new(conn, &shared.counters);
+        let writer = Writer::new(conn.clone());
         let requests = Requests {
             shared,
             kind,
             reader,
-            outbox: &outbox,
+            writer: &writer,
             gate,
             credit_streams: CreditStreams::default(),
             permit,
@@ -71,7 +72,8 @@ impl Handler for Port {
         } else {
             MAX_PUSHES_IN_PROGRESS
         });
-        duplex::run(pin!(requests.read(replies, stop)), pin!(outbox.send_replies(queued))).await
+        let sending = pin!(send_replies(&writer, &shared.counters, queued));
+        duplex::run(pin!(requests.read(replies, stop)), sending).await
     }
 }
 
@@ -120,7 +122,7 @@ impl Requests<'_> {
     /// Every request in progress, and every stream of Flink's, holds a sender of `replies`.
     fn rest_if_done(&mut self, replies: &mpsc::Sender<Box<Reply>>) {
         let is_empty = replies.capacity() == replies.max_capacity();
-        if replies.strong_count() == 1 && is_empty && !self.outbox.is_writing() {
+        if replies.strong_count() == 1 && is_empty && !self.writer.is_locked() {
             self.busy = None;
         }
     }
@@ -165,7 +167,8 @@ impl Requests<'_> {
                     }
                     PortKind::Fetch => {
                         let peer = self.gate.identity().clone();
-                        let reader = fetch::Reader { shared: self.shared.clone(), peer };
+                        let (shared, writer) = (self.shared.clone(), self.writer.clone());
+                        let reader = fetch::Reader { shared, peer, writer };
                         let (streams, body) = (&mut self.credit_streams, body.into());
                         fetch::receive(reader, streams, request_id, body, responder, reservation)
                             .await

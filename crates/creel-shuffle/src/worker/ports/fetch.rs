@@ -4,12 +4,15 @@
 //!
 //! 1. [`receive`] takes the stream's next turn and starts a task. A request thus waits only for
 //!    those of its own stream, and a bad disk delays no other.
-//! 2. A thread of the chunk's disk checks the chunk.
-//! 3. The task queues the chunk's place in its file for the connection's writer, the `Outbox`.
-//!    Only a disk that fails between the check and the sending costs the whole connection.
+//! 2. A thread of the chunk's disk checks the chunk. If nobody is writing to the connection, that
+//!    thread also sends what the socket takes, which is usually all.
+//! 3. The task sends the rest, once the connection is free. Only a disk that fails between the
+//!    check and the sending costs the whole connection.
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use creel_model::events::worker::WorkerEvent;
@@ -22,7 +25,8 @@ use creel_wire::celeborn::data::{ChunkSlice, Header, LocationId, ShuffleKey};
 use super::credit_streams::CreditStreams;
 use super::outbox::{Reply, Responder};
 use super::refusal::DataRefusal;
-use super::streams::Selection;
+use super::streams::{Selection, Turn};
+use super::writer::{DataFrame, Writer};
 use crate::control::Rights;
 use crate::worker::WorkerContext;
 use crate::worker::store::{Location, Payload, Slot};
@@ -36,6 +40,13 @@ type Opened = (Arc<Location>, Option<Arc<Selection>>);
 pub struct Reader {
     pub shared: Arc<WorkerContext>,
     pub peer: Identity,
+    pub writer: Writer,
+}
+
+/// A chunk that has passed its checks.
+enum Checked {
+    Begun(DataFrame),
+    Unsent(Payload),
 }
 
 /// Never waits for a disk, so that the connection can read its next request.
@@ -67,18 +78,12 @@ pub async fn receive(
         }
         Ok(FetchRequest::Chunk(slice)) => {
             let stream = reader.stream(slice.stream_id);
-            let mut turn = reader.shared.streams.take_turn(slice.stream_id);
+            let turn = reader.shared.streams.take_turn(slice.stream_id);
             tokio::spawn(async move {
                 let _reservation = reservation;
-                turn.wait().await;
-                responder.send(match reader.read_chunk(stream, slice).await {
-                    Ok(payload) => Reply::Data(Header::ChunkSuccess { slice }, payload),
-                    Err(refusal) => {
-                        let error = refusal.to_string();
-                        Reply::Frame(Header::ChunkFailure { slice, error }, Bytes::new())
-                    }
-                });
-                drop(turn);
+                if let Err(error) = reader.send_chunk(stream, slice, turn).await {
+                    responder.send(Reply::Broken(error));
+                }
             });
         }
         Ok(FetchRequest::Credit(credit)) => {
@@ -145,11 +150,45 @@ impl Reader {
         Ok(opened.to_bytes())
     }
 
+    /// An error is the connection's. It takes `self`, since a connection can be handed over only
+    /// when its last responder leaves no clone of it behind.
+    async fn send_chunk(
+        self,
+        stream: Result<Opened, DataRefusal>,
+        slice: ChunkSlice,
+        mut turn: Turn,
+    ) -> io::Result<()> {
+        turn.wait().await;
+        // A disk job that has hung may wake up after its request was refused. Whichever of the two
+        // sets this first gives the only reply.
+        let is_answered = Arc::new(AtomicBool::new(false));
+        let frame = match self.read_chunk(stream, slice, is_answered.clone()).await {
+            Ok(Checked::Begun(frame)) => frame,
+            Ok(Checked::Unsent(payload)) => {
+                self.writer.lock().await.begin(&Header::ChunkSuccess { slice }, payload)
+            }
+            Err(refusal) if is_answered.swap(true, Relaxed) => {
+                self.writer.cut();
+                return Err(io::Error::other(refusal.to_string()));
+            }
+            Err(refusal) => {
+                let mut frame = Vec::new();
+                Header::ChunkFailure { slice, error: refusal.to_string() }.encode(0, &mut frame);
+                return self.writer.lock().await.send(vec![frame.into()]).await;
+            }
+        };
+        // The next chunk is checked while this one is sent. It cannot overtake, since this one has
+        // the connection.
+        drop(turn);
+        frame.finish(&self.shared.counters).await
+    }
+
     async fn read_chunk(
         &self,
         stream: Result<Opened, DataRefusal>,
         slice: ChunkSlice,
-    ) -> Result<Payload, DataRefusal> {
+        is_answered: Arc<AtomicBool>,
+    ) -> Result<Checked, DataRefusal> {
         let (location, selection) = stream?;
         let ChunkSlice { stream_id: stream, chunk_index: chunk, .. } = slice;
         let number = usize::try_from(chunk).ok().and_then(|number| match &selection {
@@ -162,14 +201,24 @@ impl Reader {
             return Err(DataRefusal::EarlierChunkFailed { stream, chunk: gap });
         }
         let maps = selection.map(|selection| selection.maps.clone());
-        let read = location.read_chunk(number, maps).await;
+        let (writer, account) = (self.writer.clone(), self.shared.store.check_account.clone());
+        let read = location.read_chunk(number, maps, account, move |payload, at_hand| {
+            let is_whole = slice.offset == 0
+                && usize::try_from(slice.length).is_ok_and(|length| length >= payload.bytes());
+            if !is_whole {
+                return Ok(None);
+            }
+            let free = at_hand.zip(writer.try_lock()).filter(|_| !is_answered.swap(true, Relaxed));
+            let Some((at_hand, guard)) = free else { return Ok(Some(Checked::Unsent(payload))) };
+            let mut frame = guard.begin(&Header::ChunkSuccess { slice }, payload);
+            frame.send_first(at_hand).map(|()| Some(Checked::Begun(frame)))
+        });
+        let read = read.await;
         if read.is_err() || gap == Some(chunk) {
             self.shared.streams.set_gap(stream, read.is_err().then_some(chunk));
         }
-        let payload = read.map_err(|error| failed(&self.shared, &location, &error))?;
-        let is_whole = slice.offset == 0
-            && usize::try_from(slice.length).is_ok_and(|length| length >= payload.bytes());
-        is_whole.then_some(payload).ok_or(DataRefusal::PartialChunk)
+        let checked = read.map_err(|error| failed(&self.shared, &location, &error))?;
+        checked.ok_or(DataRefusal::PartialChunk)
     }
 
     fn stream(&self, id: i64) -> Result<Opened, DataRefusal> {

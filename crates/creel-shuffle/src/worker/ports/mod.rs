@@ -1,7 +1,8 @@
 //! The push, replicate and fetch ports.
 //!
 //! `connection` reads each request and hands it to `push`, `fetch`, or for Flink to `regions` and
-//! `credit_streams`. They reply through the connection's `outbox`.
+//! `credit_streams`. They reply through the connection's `outbox`, and chunks straight through its
+//! `writer`.
 
 mod connection;
 mod credit_streams;
@@ -15,15 +16,16 @@ mod regions;
 pub mod simulated;
 mod streams;
 mod tally;
+mod writer;
 
 use std::sync::Arc;
 
 use creel_net::{FrameBudget, Incoming, Parked, READ_AHEAD_BYTES, Server};
 use serde::{Deserialize, Serialize};
 
-pub use outbox::SEND_TIMEOUT;
 pub use streams::{SavedStream, Streams};
 pub use tally::Failure;
+pub use writer::SEND_TIMEOUT;
 
 use super::WorkerContext;
 

@@ -9,7 +9,7 @@ mod flusher;
 mod folder;
 pub(crate) mod journal;
 mod large_batch;
-mod layout;
+pub(crate) mod layout;
 mod location;
 mod pages;
 mod read;
@@ -35,10 +35,11 @@ use tokio::time::sleep;
 
 pub use commit::Outcome;
 pub use disk::{Disk, DiskStatus};
+pub use folder::parse_name as parse_folder_name;
 pub use large_batch::LargeBatch;
 pub use layout::is_broadcast;
 pub use location::{Batch, Closed, Location};
-pub use read::{MapBatch, Payload};
+pub use read::{AtHand, MapBatch, Payload};
 pub use reserve::ReserveError;
 pub use shuffle::{Shuffle, ShuffleOptions, Slot};
 
@@ -59,6 +60,8 @@ pub struct Store {
     pub flusher: Flusher,
     /// All replicas share one account, since they share their connections.
     replica_account: Account,
+    /// Lends a buffer to a disk thread for the check of one chunk.
+    pub check_account: Account,
     shuffles: RwLock<HashMap<ShuffleKey, Arc<Shuffle>>>,
     adopting: Mutex<()>,
     peers: Peers,
@@ -99,6 +102,7 @@ impl Store {
             congestion: Congestion::default(),
             flusher: Flusher::new(ledger.clone()),
             replica_account: ledger.privileged_account(),
+            check_account: ledger.account(),
             shuffles: RwLock::default(),
             adopting: Mutex::default(),
             peers,

@@ -1,11 +1,13 @@
 //! Reads committed locations. A range of maps is picked out by the index, with no sort and no copy.
 //!
-//! A chunk is checked in full before its first byte is sent, and then sent from the page cache.
-//! So a reader holds no buffer while it waits, and reads go on when pushes have used up the budget.
+//! A chunk is checked in full before its first byte is sent, and what the socket does not take at
+//! once is sent from the page cache. So a reader holds no buffer while it waits, and reads go on when
+//! pushes have used up the budget.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io;
 use std::ops::{Range, RangeInclusive};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -13,13 +15,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
+use creel_linux::reclaim::is_cached;
+use creel_machine::ledger::{Account, Buffer};
 
 use super::disk::Disk;
 use super::layout::{Chunk, entries, is_broadcast};
 use super::location::Location;
 
 /// Small enough to stay in a core's own cache between the read and the checksum.
-const CHECK_BUFFER_BYTES: u64 = 64 << 10;
+const CHECK_BUFFER_BYTES: usize = 128 << 10;
+
+/// As much as a socket takes at once, by Linux's default.
+const MAX_COPY_BYTES: usize = 4 << 20;
 
 type Batches = Vec<(Range<u64>, u32)>;
 
@@ -27,6 +34,13 @@ type Batches = Vec<(Range<u64>, u32)>;
 pub enum Payload {
     Memory(Vec<Bytes>),
     File { disk: Arc<Disk>, path: PathBuf, runs: VecDeque<Range<u64>> },
+}
+
+/// What a disk's thread holds of the batches that it has just checked.
+pub struct AtHand<'a> {
+    pub file: &'a File,
+    /// All their bytes. Writing these costs less than a second pass over the file by `sendfile`.
+    pub copy: Option<&'a [u8]>,
 }
 
 impl Payload {
@@ -86,23 +100,36 @@ impl Location {
         self.disk().run(&self.disk().reads, search).await
     }
 
-    /// Finds and checks the batches of a chunk that belong to `maps`.
-    pub async fn read_chunk(&self, number: usize, maps: Option<Range<u32>>) -> io::Result<Payload> {
+    /// Finds and checks the batches of a chunk that belong to `maps`, and calls `then` with them. For
+    /// batches in a file it does so on the disk's thread, with what that has at hand.
+    pub async fn read_chunk<T: Send + 'static>(
+        &self,
+        number: usize,
+        maps: Option<Range<u32>>,
+        account: Account,
+        then: impl FnOnce(Payload, Option<AtHand>) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
         let (chunk, pieces) = self.source(number)?;
         if let Some(pieces) = pieces {
             let runs = runs(&select(&chunk, &index_in_memory(&chunk, &pieces), maps.as_ref())?);
-            return Ok(Payload::Memory(slice(&pieces, runs)));
+            return then(Payload::Memory(slice(&pieces, runs)), None);
         }
         let (disk, path) = (self.disk().clone(), self.path_of(&chunk));
         let prepare = move || {
             let started = Instant::now();
             let file = File::open(&path)?;
-            let batches = select(&chunk, &index_in_file(&chunk, &file)?, maps.as_ref())?;
-            if disk.settings.verify_reads {
-                verify(&file, &batches, || disk.reads.note_progress())?;
-            }
+            let (batches, copy) = match disk.settings.verify_reads {
+                true => {
+                    check(&file, &chunk, maps.as_ref(), &account, || disk.reads.note_progress())?
+                }
+                false => (select(&chunk, &index_in_file(&chunk, &file)?, maps.as_ref())?, None),
+            };
             disk.record_read(started, 0);
-            Ok(Payload::File { disk, path, runs: runs(&batches) })
+            let copy = copy.as_ref().map(|copy| &copy[..length(&chunk.data())]);
+            then(
+                Payload::File { disk, path, runs: runs(&batches) },
+                Some(AtHand { file: &file, copy }),
+            )
         };
         self.disk().run(&self.disk().reads, prepare).await
     }
@@ -171,6 +198,42 @@ impl Location {
     }
 }
 
+/// Checks the batches of `maps`. For a whole chunk it also returns a copy, if `memory` has room for one.
+fn check(
+    file: &File,
+    chunk: &Chunk,
+    maps: Option<&Range<u32>>,
+    memory: &Account,
+    note_progress: impl Fn(),
+) -> io::Result<(Batches, Option<Buffer>)> {
+    // Few sizes, so that the buffer is likely one that was just used.
+    let spare = |bytes: usize| {
+        (bytes <= MAX_COPY_BYTES).then(|| memory.spare_buffer(bytes.next_power_of_two())).flatten()
+    };
+    // A whole chunk is read from start to end. To begin at its index would cost a hard disk a seek.
+    if maps.is_none() {
+        let whole = chunk.offset..chunk.data().end + chunk.index_bytes as u64;
+        if let Some(mut copy) = spare(length(&whole)) {
+            file.read_exact_at(&mut copy[..length(&whole)], whole.start)?;
+            let (data, index) = copy[..length(&whole)].split_at(length(&chunk.data()));
+            let batches = select(chunk, index, None)?;
+            return verify_copy(data, &batches).map(|()| (batches, Some(copy)));
+        }
+        // With a large buffer, the kernel asks the disk for as much at once as that takes.
+        if !is_cached(file, whole.start)
+            && let Some(mut buffer) = spare(MAX_COPY_BYTES)
+        {
+            for start in whole.clone().step_by(buffer.len()) {
+                let bytes = length(&(start..whole.end)).min(buffer.len());
+                file.read_exact_at(&mut buffer[..bytes], start)?;
+                note_progress();
+            }
+        }
+    }
+    let batches = select(chunk, &index_in_file(chunk, file)?, maps)?;
+    verify(file, &batches, note_progress).map(|()| (batches, None))
+}
+
 fn index_in_file(chunk: &Chunk, file: &File) -> io::Result<Vec<u8>> {
     let mut index = vec![0; chunk.index_bytes];
     file.read_exact_at(&mut index, chunk.data().end)?;
@@ -199,39 +262,47 @@ fn slice(pieces: &VecDeque<Bytes>, runs: impl IntoIterator<Item = Range<u64>>) -
 }
 
 fn verify(file: &File, batches: &Batches, note_progress: impl Fn()) -> io::Result<()> {
-    let longest_run = runs(batches).iter().map(|run| run.end - run.start).max().unwrap_or(0);
-    let mut reader =
-        BufReader::with_capacity(length(&(0..longest_run.clamp(4096, CHECK_BUFFER_BYTES))), file);
-    let mut position =
-        reader.seek(SeekFrom::Start(batches.first().map_or(0, |(place, _)| place.start)))?;
-    for (place, expected) in batches {
-        reader.seek_relative((place.start - position).cast_signed())?;
-        let (mut checksum, mut remaining) = (crc32fast::Hasher::new(), length(place));
-        while remaining > 0 {
-            if reader.buffer().is_empty() {
-                note_progress();
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; CHECK_BUFFER_BYTES]));
+    BUFFER.with_borrow_mut(|buffer| {
+        for run in batches.chunk_by(touch) {
+            let (end, mut buffered) = (run[run.len() - 1].0.end, 0..0);
+            for (place, expected) in run {
+                let (mut checksum, mut unchecked) = (crc32fast::Hasher::new(), place.clone());
+                while !unchecked.is_empty() {
+                    if buffered.is_empty() {
+                        buffered = 0..length(&(unchecked.start..end)).min(buffer.len());
+                        file.read_exact_at(&mut buffer[buffered.clone()], unchecked.start)?;
+                        note_progress();
+                    }
+                    let taken = buffered.len().min(length(&unchecked));
+                    checksum.update(&buffer[buffered.start..][..taken]);
+                    buffered.start += taken;
+                    unchecked.start += taken as u64;
+                }
+                if checksum.finalize() != *expected {
+                    return Err(damaged("the batch", place.start));
+                }
             }
-            let buffered = reader.fill_buf()?;
-            let taken = buffered.len().min(remaining);
-            if taken == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-            checksum.update(&buffered[..taken]);
-            reader.consume(taken);
-            remaining -= taken;
         }
-        if checksum.finalize() != *expected {
-            return Err(damaged("the batch", place.start));
-        }
-        position = place.end;
-    }
-    Ok(())
+        Ok(())
+    })
+}
+
+/// `copy` holds the batches end to end.
+fn verify_copy(mut copy: &[u8], batches: &Batches) -> io::Result<()> {
+    batches.iter().try_for_each(|(place, expected)| {
+        let is_sound = copy.split_off(..length(place)).map(crc32fast::hash) == Some(*expected);
+        if is_sound { Ok(()) } else { Err(damaged("the batch", place.start)) }
+    })
+}
+
+fn touch((before, _): &(Range<u64>, u32), (after, _): &(Range<u64>, u32)) -> bool {
+    before.end == after.start
 }
 
 /// Joins batches that touch.
 fn runs(batches: &Batches) -> VecDeque<Range<u64>> {
-    let touching = batches.chunk_by(|(before, _), (after, _)| before.end == after.start);
-    touching.map(|run| run[0].0.start..run[run.len() - 1].0.end).collect()
+    batches.chunk_by(touch).map(|run| run[0].0.start..run[run.len() - 1].0.end).collect()
 }
 
 fn length(range: &Range<u64>) -> usize {
