@@ -1,8 +1,8 @@
 //! The process that supervisors are forked from.
 //!
 //! Running the binary anew for each would cost milliseconds, and a private copy of its relocated
-//! data. The helper cannot fork them itself, since it has threads. A fork server ends soon after its
-//! last supervisor, so an idle node has none.
+//! data. The helper cannot fork them itself, since it has threads. A fork server lasts as long as its
+//! supervisors, so a node without containers has none.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::sync::{Arc, Weak};
 use std::thread;
-use std::time::Duration;
 
 use creel_linux::cgroup::Placement;
 use creel_linux::features;
@@ -26,9 +25,6 @@ use rustix::process::{WaitOptions, setsid, wait};
 use crate::failure::Failure;
 use crate::supervisor::{self, Plan, Readiness};
 use crate::{descriptors, frames, subcommand};
-
-/// A scheduler hands out the room that a container has freed at the node's next heartbeat.
-const LINGER: Duration = Duration::from_millis(1500);
 
 /// The helper's way to get supervisors.
 #[derive(Default)]
@@ -82,11 +78,8 @@ impl Supervisor {
         frames::write(&self.line, plan)
     }
 
-    /// Returns some time after its end, and keeps the fork server until then.
     pub fn wait(mut self) -> io::Result<()> {
-        self.line.read_to_end(&mut Vec::new())?;
-        thread::sleep(LINGER);
-        Ok(())
+        self.line.read_to_end(&mut Vec::new()).map(drop)
     }
 }
 

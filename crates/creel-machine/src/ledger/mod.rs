@@ -267,10 +267,14 @@ impl Account {
         self.reserve(Buffer::cost(length)).await.buffer(length)
     }
 
-    /// A buffer, if this account can have one without waiting or making others wait.
-    pub fn spare_buffer(&self, length: usize) -> Option<Buffer> {
-        let lease = self.0.ledger.0.state.lock().grant_at_once(self, Buffer::cost(length));
-        Some(lease?.buffer(length))
+    /// A buffer for work that can do without, and that a hung disk or a slow peer may hold up. It
+    /// makes nobody wait, and leaves this account with at most a sixteenth of the capacity.
+    pub fn optional_buffer(&self, length: usize) -> Option<Buffer> {
+        let (mut state, cost) = (self.0.ledger.0.state.lock(), Buffer::cost(length));
+        let is_modest = self.held_bytes() + cost <= state.capacity / 16;
+        let mut lease = is_modest.then(|| state.grant_at_once(self, cost))??;
+        drop(state);
+        Some(lease.buffer(length))
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -310,7 +314,10 @@ impl Lease {
 
     /// A buffer beyond this lease, if its account can have one without waiting or making others wait.
     pub fn spare_buffer(&self, length: usize) -> Option<Buffer> {
-        self.account.spare_buffer(length)
+        let mut state = self.account.0.ledger.0.state.lock();
+        let mut lease = state.grant_at_once(&self.account, Buffer::cost(length))?;
+        drop(state);
+        Some(lease.buffer(length))
     }
 
     fn release(&mut self, recycled: Option<Box<[u8]>>) {

@@ -173,3 +173,10 @@ fn a_reservation_that_is_given_up_holds_up_nobody() {
     assert!(poll(&mut small).is_some());
     assert_eq!(ledger.usage().waiting, 0);
 }
+
+#[test]
+fn optional_buffers_take_at_most_a_sixteenth() {
+    let account = Ledger::new(64 << 20).account();
+    let taken = Vec::from_iter(std::iter::from_fn(|| account.optional_buffer(1 << 20)).take(64));
+    assert_eq!(taken.len(), 4);
+}

@@ -12,7 +12,6 @@ use std::sync::Arc;
 
 use creel_linux::files::{list_beneath, open_folder_beneath, open_within, reach_folder_beneath};
 use creel_machine::disk_threads::{DiskPool, DiskThreads};
-use futures_util::future::join_all;
 use rustix::fs::{AtFlags, fstat};
 
 use super::transfer::on_disk;
@@ -88,6 +87,10 @@ impl JobPath {
         self.disk.root.join(self.relative())
     }
 
+    pub fn shares_disk_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.disk, &other.disk)
+    }
+
     pub fn threads(&self) -> &DiskThreads {
         &self.disk.threads
     }
@@ -117,38 +120,6 @@ impl JobPath {
         })
         .await
     }
-}
-
-/// Calls [`JobPath::read`] for each of `reads`, in one turn on each disk and on all disks at once.
-/// The results are in the order of `reads`.
-pub async fn read_each<T, F>(reads: impl IntoIterator<Item = (JobPath, F)>) -> Vec<io::Result<T>>
-where
-    T: Send + 'static,
-    F: FnOnce(File, u64) -> io::Result<T> + Send + 'static,
-{
-    let mut by_disk: Vec<(Arc<Disk>, Vec<usize>, Vec<_>)> = Vec::new();
-    for (number, read) in reads.into_iter().enumerate() {
-        match by_disk.iter_mut().find(|(disk, ..)| Arc::ptr_eq(disk, &read.0.disk)) {
-            Some((_, numbers, reads)) => {
-                numbers.push(number);
-                reads.push(read);
-            }
-            None => by_disk.push((read.0.disk.clone(), vec![number], vec![read])),
-        }
-    }
-    let turns = by_disk.into_iter().map(async |(disk, numbers, reads)| {
-        let read_all = move || {
-            let mut opener = Opener::default();
-            Ok(Vec::from_iter(reads.into_iter().map(|(path, read)| opener.read(&path, read))))
-        };
-        let results = on_disk(&disk.threads, read_all).await.unwrap_or_else(|error| {
-            numbers.iter().map(|_| Err(io::Error::new(error.kind(), error.to_string()))).collect()
-        });
-        numbers.into_iter().zip(results)
-    });
-    let mut results = Vec::from_iter(join_all(turns).await.into_iter().flatten());
-    results.sort_by_key(|(number, _)| *number);
-    results.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Opens files of one disk. It keeps the last application's folder open, and knows its owner.

@@ -5,6 +5,7 @@ mod config;
 mod connection;
 mod job_files;
 pub(crate) mod mapreduce;
+mod reads;
 mod served;
 pub(crate) mod spark;
 #[cfg(test)]

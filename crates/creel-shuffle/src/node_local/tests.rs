@@ -15,6 +15,7 @@ use creel_net::{Conn, ConnectionLimit};
 use creel_wire::hadoop::Token;
 use creel_wire::mapreduce::JobKey;
 use creel_wire::spark::place;
+use futures_util::FutureExt;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -179,6 +180,42 @@ async fn an_executor_registers_while_the_disk_and_the_ledger_are_full() {
     });
     until(|| node.ledger.usage().waiting > 0).await;
     assert_eq!(node.executor().await.register(&root).await, ANSWER);
+}
+
+#[tokio::test]
+async fn a_burst_of_small_large_and_missing_blocks_is_answered_in_order_with_or_without_memory() {
+    const SIZES: [Option<usize>; 6] =
+        [Some(100), Some(200_000), None, Some(0), Some(32 << 10), Some(7)];
+    let root = TempDir::new().unwrap();
+    let blocks = Vec::from_iter((0..150).zip(SIZES.into_iter().cycle()).map(|(number, size)| {
+        let (name, bytes) = (format!("rdd_1_{number}"), size.map(|size| vec![number; size]));
+        bytes.iter().for_each(|bytes| drop(write_block(&root, &name, bytes)));
+        (name, bytes)
+    }));
+    let node = Node::start(&root, true);
+    let mut executor = node.executor().await;
+    executor.register(&root).await;
+    let names = Vec::from_iter(blocks.iter().flat_map(|(name, _)| text(name)));
+    let open = [&[0][..], &text(APPLICATION), &text("1"), &150_u32.to_be_bytes(), &names].concat();
+
+    for has_memory in [true, false] {
+        let account = node.ledger.account();
+        let taken =
+            std::iter::from_fn(|| account.reserve(4096).now_or_never().filter(|_| !has_memory));
+        let _taken = Vec::from_iter(taken);
+        executor.send(&[&[3][..], &[0; 8], &text(&open)].concat()).await;
+        let stream = executor.receive().await[14..22].to_vec();
+        let request =
+            |chunk: u32| [&21_u64.to_be_bytes()[..], &[0], &stream, &chunk.to_be_bytes()].concat();
+        executor.0.write_all(&Vec::from_iter((0..150).flat_map(request))).await.unwrap();
+        for (chunk, (name, bytes)) in (0_u32..).zip(&blocks) {
+            let frame = executor.receive().await;
+            assert_eq!(frame[9..13], chunk.to_be_bytes());
+            assert!((frame[0] == CHUNK).then(|| &frame[13..]) == bytes.as_deref(), "{name}");
+        }
+    }
+    until(|| node.ledger.usage().used_bytes == 0).await;
+    assert_eq!(node.services.status().spark.served_blocks, 2 * 125);
 }
 
 #[tokio::test]

@@ -3,20 +3,21 @@
 //! A large slice goes by `sendfile`. For a small one, the change of threads and the packet would
 //! cost more than a copy, so those that are asked for together are read together and share a write.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use creel_machine::disk_threads::DiskThreads;
 use creel_machine::ledger::Account;
 use creel_net::{Conn, Transfer, malformed};
+use parking_lot::Mutex;
 
-use super::job_files::{JobPath, read_each};
+use super::job_files::JobPath;
+use super::reads::{Read, Reads};
 
 /// How long a job may wait for its disk: longer than a saturated disk takes, and shorter than a
 /// client waits.
@@ -30,16 +31,15 @@ const ENCRYPTED_TURN_BYTES: usize = 256 << 10;
 /// The most slices that are read together.
 pub const MAX_BATCH: usize = 64;
 const SMALL_SLICE_BYTES: usize = 32 << 10;
-/// The most that a service holds of small slices, so that readers that stall leave the ledger to
-/// pushes. Beyond this they go by `sendfile` too.
-const MAX_LOADED_BYTES: usize = 16 << 20;
 
-pub async fn on_disk<T: Send + 'static>(
+/// Queues `job` at once.
+pub fn on_disk<T: Send + 'static, F: FnOnce() -> io::Result<T> + Send + 'static>(
     threads: &DiskThreads,
-    job: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
+    job: F,
+) -> impl Future<Output = io::Result<T>> + use<T, F> {
     let late = |_| io::Error::new(io::ErrorKind::TimedOut, "the disk does not respond");
-    tokio::time::timeout(DISK_TIMEOUT, threads.run(job)).await.map_err(late)?
+    let done = tokio::time::timeout(DISK_TIMEOUT, threads.run(job));
+    async move { done.await.map_err(late)? }
 }
 
 /// The bytes of a block, by the word of its index.
@@ -62,6 +62,10 @@ impl Extent {
         Self { offset, length, is_whole_file: false }
     }
 
+    fn small_bytes(self) -> Option<usize> {
+        usize::try_from(self.length).ok().filter(|bytes| *bytes <= SMALL_SLICE_BYTES)
+    }
+
     /// Fails unless a file of `size` bytes can be the one that it describes.
     pub fn check(self, size: u64) -> io::Result<()> {
         let Self { offset, length, is_whole_file } = self;
@@ -75,44 +79,31 @@ impl Extent {
     }
 }
 
-/// A slice that is next in line to be sent.
-pub enum Staged {
-    Loaded(io::Result<Bytes>),
-    InFile(Slice),
-}
-
-/// Reads those of `slices` that are small, as far as `memory` has room to spare.
-pub async fn stage(slices: Vec<Slice>, memory: &Account) -> Vec<Staged> {
-    let mut reads = Vec::new();
-    let leave_in_file = |slice: Slice| {
-        let is_small = |bytes: &usize| {
-            *bytes <= SMALL_SLICE_BYTES && memory.held_bytes() + bytes <= MAX_LOADED_BYTES
-        };
-        let bytes = usize::try_from(slice.extent.length).ok().filter(is_small);
-        let Some(mut buffer) = bytes.and_then(|bytes| memory.spare_buffer(bytes)) else {
-            return Some(Staged::InFile(slice));
-        };
-        reads.push((slice.path, move |file: File, size| {
-            slice.extent.check(size)?;
-            file.read_exact_at(&mut buffer, slice.extent.offset)?;
-            Ok(buffer.freeze())
-        }));
-        None
-    };
-    let in_files = Vec::from_iter(slices.into_iter().map(leave_in_file));
-    let mut loaded = read_each(reads).await.into_iter().map(Staged::Loaded);
-    in_files.into_iter().filter_map(|in_file| in_file.or_else(|| loaded.next())).collect()
-}
-
-/// Writes replies in order. What is in memory waits for the next large slice, or for [`Self::flush`].
+/// Writes replies in order. What is in memory waits for the next slice that is not, or for
+/// [`Self::flush`].
 pub struct Sender<'a> {
     conn: &'a Conn,
     unsent: Vec<Bytes>,
+    staged: VecDeque<Slice>,
+    /// One for each small slice among those. It gives `None` if memory was short.
+    loads: Reads<Option<Bytes>>,
 }
 
 impl<'a> Sender<'a> {
-    pub fn new(conn: &'a Conn) -> Self {
-        Self { conn, unsent: Vec::new() }
+    /// Starts to read those of `slices` that are small.
+    pub fn new(conn: &'a Conn, slices: impl IntoIterator<Item = Slice>, memory: &Account) -> Self {
+        let load = |Slice { path, extent }: &Slice| {
+            let (bytes, extent, memory) = (extent.small_bytes()?, *extent, memory.clone());
+            let read: Read<_> = Box::new(move |file: File, size| {
+                extent.check(size)?;
+                let Some(mut buffer) = memory.optional_buffer(bytes) else { return Ok(None) };
+                file.read_exact_at(&mut buffer, extent.offset).map(|()| Some(buffer.freeze()))
+            });
+            Some((path.clone(), read))
+        };
+        let staged = VecDeque::from_iter(slices);
+        let loads = Reads::start(staged.iter().filter_map(load));
+        Self { conn, unsent: Vec::new(), staged, loads }
     }
 
     pub fn push(&mut self, bytes: impl Into<Bytes>) {
@@ -123,39 +114,41 @@ impl<'a> Sender<'a> {
         self.conn.send_all(std::mem::take(&mut self.unsent), STALL_TIMEOUT).await
     }
 
-    /// Sends `head` and then the slice. The outer error is the connection's. With the inner one the
-    /// file could not be read, and not even `head` was sent.
-    pub async fn send(&mut self, head: Bytes, staged: Staged) -> io::Result<io::Result<()>> {
-        match staged {
-            Staged::Loaded(read) => Ok(read.map(|bytes| self.unsent.extend([head, bytes]))),
-            Staged::InFile(slice) => {
+    /// Sends `head` and then the next slice. The outer error is the connection's. With the inner one
+    /// the file could not be read, and not even `head` was sent.
+    pub async fn send_next(&mut self, head: Bytes) -> io::Result<io::Result<()>> {
+        let slice = self.staged.pop_front().expect("each head has its slice");
+        if slice.extent.small_bytes().is_some() {
+            if !self.loads.is_prompt().await {
                 self.flush().await?;
-                send_from_file(self.conn, head, slice).await
+            }
+            if let Some(loaded) = self.loads.next().await.and_then(Result::transpose) {
+                return Ok(loaded.map(|bytes| self.unsent.extend([head, bytes])));
             }
         }
+        self.flush().await?;
+        send_from_file(self.conn, head, slice).await
     }
 }
 
 async fn send_from_file(conn: &Conn, head: Bytes, slice: Slice) -> io::Result<io::Result<()>> {
     let Slice { path, extent } = slice;
     let turn_bytes = if conn.has_layer() { ENCRYPTED_TURN_BYTES } else { TURN_BYTES };
-    // A disk job that has hung may wake up after its request was refused. Whichever of the two sets
+    // A disk job that has hung may wake up after its request was refused. Whichever of the two takes
     // this first gives the only reply.
-    let is_answered = Arc::new(AtomicBool::new(false));
-    let (own_conn, own_is_answered) = (conn.clone(), is_answered.clone());
+    let claim = Arc::new(Mutex::new(Some(conn.clone())));
+    let claim_of_job = claim.clone();
     let first_turn = path.read(move |file, size| {
         extent.check(size)?;
-        if own_is_answered.swap(true, Relaxed) {
-            return Err(io::ErrorKind::TimedOut.into());
-        }
+        let conn = claim_of_job.lock().take().ok_or(io::ErrorKind::TimedOut)?;
         let run = extent.offset..extent.offset + extent.length;
         let mut transfer = Transfer::new(head, [run; 1].into());
-        transfer.advance(&own_conn, &file, turn_bytes)?;
+        transfer.advance(&conn, &file, turn_bytes)?;
         Ok((transfer, file))
     });
     let (transfer, file) = match first_turn.await {
         Ok(begun) => begun,
-        Err(error) if is_answered.swap(true, Relaxed) => return Err(error),
+        Err(error) if claim.lock().take().is_none() => return Err(error),
         Err(error) => return Ok(Err(error)),
     };
     let turn = |mut transfer: Transfer, file| {

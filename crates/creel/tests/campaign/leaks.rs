@@ -1,5 +1,6 @@
 //! Nothing may outlast the shuffle or the application that it belongs to.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -10,7 +11,10 @@ use crate::cluster::Cluster;
 use crate::machine::{Machine, count, paths_beneath};
 
 /// What idle daemons hold before any fault.
-pub struct Baseline(Vec<Holdings>);
+pub struct Baseline {
+    holdings: Vec<Holdings>,
+    leader: usize,
+}
 
 struct Holdings {
     processes: usize,
@@ -24,15 +28,18 @@ impl Baseline {
         let holdings = |machine: &Machine| Holdings {
             processes: machine.creel.enclosure.processes().len(),
             // The least of a few looks, since a probe of a disk holds one for a moment.
-            descriptors: (0..20).map(|_| machine.descriptors().len()).min().unwrap(),
+            descriptors: (0..20).map(|_| count_of(&machine.descriptors())).min().unwrap(),
         };
-        Self(cluster.machines.iter().map(holdings).collect())
+        Self { holdings: cluster.machines.iter().map(holdings).collect(), leader: cluster.leader() }
     }
 
     /// For when no application runs.
     pub fn assert_restored(&self, cluster: &Cluster) {
         assert_no_application(cluster);
-        for (machine, before) in cluster.machines.iter().zip(&self.0) {
+        // The connections of the workers go with the lead.
+        let mut holdings = Vec::from_iter(&self.holdings);
+        holdings.swap(self.leader, cluster.leader());
+        for (machine, before) in cluster.machines.iter().zip(holdings) {
             assert_gone(|| surplus(machine, before));
         }
     }
@@ -85,12 +92,19 @@ fn surplus(machine: &Machine, before: &Holdings) -> Vec<String> {
     if processes.len() > before.processes {
         left.push(format!("more than {} processes: {processes:?}", before.processes));
     }
-    if descriptors.len() > before.descriptors {
+    if count_of(&descriptors) > before.descriptors {
         left.push(format!("more than {} descriptors: {descriptors:?}", before.descriptors));
     }
     let is_gone = |path: &&PathBuf| path.is_absolute() && !path.exists();
     left.extend(descriptors.values().filter(is_gone).map(|path| format!("the open {path:?}")));
     left.iter().map(|thing| format!("{thing} on {}", host.address)).collect()
+}
+
+/// Without the one journal of the history, which a master opens with its first event.
+fn count_of(descriptors: &BTreeMap<u64, PathBuf>) -> usize {
+    let is_history =
+        |path: &PathBuf| path.parent().is_some_and(|folder| folder.ends_with("history"));
+    descriptors.len() - usize::from(descriptors.values().any(is_history))
 }
 
 fn above_zero(status: &serde_json::Value, pointers: &[&str]) -> Vec<String> {

@@ -36,11 +36,16 @@ impl Security {
     /// The subnet's addresses have no names, so no principal can be derived from one.
     pub fn apply_to(&self, plan: hadoop::Plan) -> hadoop::Plan {
         let plan = plan.secured_by(&self.realm).set(PROTECTION.0, PROTECTION.1);
+        let plan =
+            plan.set("hadoop.proxyuser.yarn.hosts", "*").set("hadoop.proxyuser.yarn.users", USER);
         plan.set(MANAGER_PRINCIPAL, self.realm.principal("rm"))
     }
 
+    /// A ResourceManager gives an unmanaged master its token only if the caller's full name is the
+    /// owner's short one. Under Kerberos that is true only of a user for whom a proxy acts.
     pub fn environment_of_driver(&self) -> Vec<(&'static str, String)> {
-        let environment = self.realm.environment_of(USER);
+        let mut environment = self.realm.environment_of("yarn");
+        environment.push(("HADOOP_PROXY_USER", USER.into()));
         let tickets = environment.iter().filter_map(|(_, value)| value.strip_prefix("FILE:"));
         tickets.for_each(|ticket| give(ticket.as_ref(), USER));
         environment

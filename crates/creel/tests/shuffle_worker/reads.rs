@@ -12,6 +12,7 @@ use creel_testkit::shuffle::{Worker, batch, split_batches};
 use creel_testkit::{Scratch, Signal, wait_until};
 use creel_wire::celeborn::data::fetch::FetchRequest;
 use creel_wire::celeborn::data::{ChunkSlice, Frame, Header};
+use rustix::fs::{Advice, fadvise};
 
 use crate::{KB, MB, OVERHEAD_BYTES, STORAGE, shuffle_file, stall, text};
 
@@ -161,6 +162,37 @@ fn damage_anywhere_in_a_file_is_a_fetch_failure() {
     file.set_len(60).unwrap();
     assert!(reader.read(0, None).is_err());
     worker.creel.process.wait_for_line("cannot serve partition 0-0-0 of shuffle app-0");
+}
+
+#[test]
+fn a_chunk_of_any_size_is_checked_whether_it_is_cached_or_not() {
+    // One fits in the buffer of a check, and the other is as large as a chunk gets by default.
+    for batches in [4, 15] {
+        let storage = Scratch::new();
+        let worker = Worker::start(&[(STORAGE, text(&storage))]);
+        let shuffle = worker.shuffle("app", 0);
+        let pushed = Vec::from_iter((0..batches).map(|id| batch(0, id, 500 * KB)));
+        let mut pusher = shuffle.reserve(0..1).pusher();
+        pushed.iter().for_each(|batch| pusher.store(0, batch));
+        wait_until("the partition has a file", || tree_size(&storage) > MB as u64);
+        shuffle.commit(0..1);
+        let file =
+            File::options().read(true).write(true).open(shuffle_file(&storage, "0-0-0")).unwrap();
+        let read_cold_and_cached = || {
+            file.sync_all().unwrap();
+            fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+            [(); 2].map(|()| shuffle.reader().read(0, None))
+        };
+        assert!(read_cold_and_cached().into_iter().all(|read| read.unwrap() == pushed));
+
+        let (mut byte, last) = ([0], u64::from(batches) * 500 * KB as u64 - 1);
+        file.read_exact_at(&mut byte, last)
+            .and_then(|()| file.write_all_at(&[!byte[0]], last))
+            .unwrap();
+        for read in read_cold_and_cached() {
+            assert!(read.unwrap_err().contains("fails its checksum"));
+        }
+    }
 }
 
 #[test]

@@ -26,6 +26,7 @@ pub fn run() -> Result<Vec<Figure>> {
     let rig = Rig::start(rounds * WARM_UP_LAUNCHES + (rounds + 1) * LAUNCHES_PER_ROUND)?;
     let (node, busy, java, enclosure) = (rig.creel(), rig.creel(), rig.java(), Enclosure::new());
     rig.fill(3)?;
+    // A node without containers must first start the process that supervisors are forked from.
     rig.launch(busy.port, "exec sleep 900")?.latency_ms();
     for port in [node.port, java.port].repeat(rounds * WARM_UP_LAUNCHES) {
         rig.launch(port, "")?.latency_ms();

@@ -27,7 +27,7 @@ use super::NodeLocalConfig;
 use super::connection::{Connection, Protocol, Traffic};
 use super::job_files::{Disks, JobPath};
 use super::served::Served;
-use super::transfer::{Extent, MAX_BATCH, Sender, Slice, stage};
+use super::transfer::{Extent, MAX_BATCH, Sender, Slice};
 
 /// How long a new connection may wait before its first request.
 const OPENING_TIMEOUT: Duration = Duration::from_secs(120);
@@ -161,18 +161,17 @@ impl MapReduceShuffle {
             parts.iter().flat_map(|(header, slice)| [header.len() as u64, slice.extent.length]);
         let length = sizes.fold(0, u64::saturating_add);
         let keep_alive = keep_alive.then_some(self.keep_alive_time);
-        let mut sender = Sender::new(&connection.conn);
-        sender.push(http::head(
-            Status::OK,
-            length,
-            keep_alive,
-            &[(REPLY_HASH_HEADER, &reply_hash)],
-        ));
+        let mut head =
+            http::head(Status::OK, length, keep_alive, &[(REPLY_HASH_HEADER, &reply_hash)]);
+        if parts.is_empty() {
+            return connection.send(head).await;
+        }
         for batch in parts.chunks(MAX_BATCH) {
-            let staged =
-                stage(batch.iter().map(|(_, slice)| slice.clone()).collect(), &self.memory);
-            for ((header, slice), staged) in batch.iter().zip(staged.await) {
-                if let Err(error) = sender.send(header.clone(), staged).await? {
+            let slices = batch.iter().map(|(_, slice)| slice.clone());
+            let mut sender = Sender::new(&connection.conn, slices, &self.memory);
+            sender.push(std::mem::take(&mut head));
+            for (header, slice) in batch {
+                if let Err(error) = sender.send_next(header.clone()).await? {
                     // The reducer still learns which map to blame.
                     sender.push(header.clone());
                     return sender.flush().await.and(Err(error));
@@ -181,7 +180,7 @@ impl MapReduceShuffle {
             }
             sender.flush().await?;
         }
-        sender.flush().await
+        Ok(())
     }
 }
 

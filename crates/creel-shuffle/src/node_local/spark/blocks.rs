@@ -11,30 +11,25 @@ use creel_net::malformed;
 use creel_wire::spark::{Block, CorruptionCause, SHUFFLE_INDEX_ENTRY_BYTES};
 
 use super::registry::Executor;
-use crate::node_local::job_files::read_each;
+use crate::node_local::reads::{Read, Reads};
 use crate::node_local::transfer::{Extent, Slice, on_disk};
 
 const CHECK_BUFFER_BYTES: usize = 256 << 10;
 
 static CRC32C: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISCSI);
 
-/// Where each of `blocks` lies.
-pub async fn locate(blocks: &[(&Executor, Block)]) -> Vec<io::Result<Slice>> {
-    let reads = Vec::from_iter(blocks.iter().map(|&(executor, block)| {
-        let name = match block {
-            Block::Cached { .. } => block.data_file(),
-            Block::Shuffle { .. } => block.companion_file("index"),
+/// Finds where each of `blocks` lies.
+pub fn locate<'a>(blocks: impl IntoIterator<Item = (&'a Executor, Block)>) -> Reads<Slice> {
+    Reads::start(blocks.into_iter().map(|(executor, block)| {
+        let path = executor.file(&block.data_file());
+        let guide = match block {
+            Block::Cached { .. } => path.clone(),
+            Block::Shuffle { .. } => executor.file(&block.companion_file("index")),
         };
-        (executor.file(&name), move |file: File, size| extent_of(block, &file, size))
-    }));
-    let paths =
-        Vec::from_iter(blocks.iter().map(|(executor, block)| executor.file(&block.data_file())));
-    let extents = read_each(reads).await;
-    paths
-        .into_iter()
-        .zip(extents)
-        .map(|(path, extent)| Ok(Slice { path, extent: extent? }))
-        .collect()
+        let read =
+            move |file: File, size| Ok(Slice { path, extent: extent_of(block, &file, size)? });
+        (guide, Box::new(read) as Read<_>)
+    }))
 }
 
 /// `file` is the block's index, or a cached block itself.
@@ -87,7 +82,7 @@ pub async fn diagnose(
     };
     let checksums = executor.file(&block.companion_file(&format!("checksum.{algorithm}")));
     let [written] = checksums.read(move |file, _| entries(&file, start)).await?;
-    let slice = locate(&[(executor, block)]).await.remove(0)?;
+    let slice = locate([(executor, block)]).next().await.ok_or(io::ErrorKind::NotFound)??;
     let stored = checksum.of(slice, memory).await?;
     Ok(if written != u64::from(stored) {
         CorruptionCause::Disk

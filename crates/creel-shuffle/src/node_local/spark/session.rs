@@ -17,7 +17,7 @@ use super::gate::Gate;
 use super::registry::Executor;
 use super::{MAX_OPEN_BLOCKS, SparkRefusal, SparkShuffle, at_most, blocks};
 use crate::node_local::connection::Connection;
-use crate::node_local::transfer::{MAX_BATCH, STALL_TIMEOUT, Sender, stage};
+use crate::node_local::transfer::{MAX_BATCH, STALL_TIMEOUT, Sender, Slice};
 
 const MAX_FRAME_BYTES: usize = 4 << 20;
 /// Frames up to this size never wait for the ledger, so executors register even when it is full.
@@ -32,6 +32,8 @@ const NO_MERGING: SparkRefusal = SparkRefusal::Unsupported("merge pushed blocks"
 pub fn frame_budget() -> FrameBudget {
     FrameBudget::new(UNBUDGETED_FRAME_BYTES, usize::MAX, 2 * MAX_FRAME_BYTES)
 }
+
+type Located = Result<(Arc<Executor>, Slice), SparkRefusal>;
 
 struct Stream {
     executor: Arc<Executor>,
@@ -198,22 +200,33 @@ impl<'a> Session<'a> {
     async fn send_chunks(&mut self, first: ChunkId) -> io::Result<()> {
         let later = std::iter::from_fn(|| take_chunk_request(&mut self.connection.reader));
         let ids = Vec::from_iter([first].into_iter().chain(later).take(MAX_BATCH));
-        let asked = Vec::from_iter(ids.iter().map(|id| self.block_of(*id)));
-        let known = Vec::from_iter(asked.iter().flatten().map(|(owner, block)| (&**owner, *block)));
-        let located = blocks::locate(&known).await;
-        let staged = stage(located.iter().flatten().cloned().collect(), &self.service.memory).await;
+        let asked = Vec::from_iter(ids.into_iter().map(|id| (id, self.block_of(id))));
+        let known =
+            asked.iter().flat_map(|(_, block)| block).map(|(owner, block)| (&**owner, *block));
+        let (mut located, mut ready) = (blocks::locate(known), Vec::new());
+        for (id, block) in asked {
+            // What is ready does not wait for an index on a slow disk.
+            if block.is_ok() && !ready.is_empty() && !located.is_prompt().await {
+                self.send_located(std::mem::take(&mut ready)).await?;
+            }
+            let found = async {
+                let (executor, _) = block?;
+                Ok((executor, located.next().await.expect("each known block is looked for")?))
+            };
+            ready.push((id, found.await));
+        }
+        self.send_located(ready).await
+    }
 
-        let (mut located, mut staged) = (located.into_iter(), staged.into_iter());
-        let mut sender = Sender::new(&self.connection.conn);
-        for (id, asked) in ids.into_iter().zip(asked) {
-            let found = asked.and_then(|(executor, _)| {
-                let slice = located.next().expect("each known block was looked for")?;
-                Ok((executor, slice.extent.length, staged.next().expect("each slice was staged")))
-            });
+    async fn send_located(&self, chunks: Vec<(ChunkId, Located)>) -> io::Result<()> {
+        let slices = chunks.iter().flat_map(|(_, found)| found).map(|(_, slice)| slice.clone());
+        let mut sender = Sender::new(&self.connection.conn, slices, &self.service.memory);
+        for (id, found) in chunks {
             let sent = match found {
-                Ok((executor, length, staged)) => {
+                Ok((executor, Slice { extent, .. })) => {
+                    let length = extent.length;
                     let head = Response::Chunk { id, length }.encode();
-                    let sent = sender.send(head.into(), staged).await?;
+                    let sent = sender.send_next(head.into()).await?;
                     let count =
                         |()| self.service.traffic.lock().count_block(&executor.served, length);
                     sent.map(count).map_err(SparkRefusal::from)

@@ -167,11 +167,19 @@ impl Requests<'_> {
                     }
                     PortKind::Fetch => {
                         let peer = self.gate.identity().clone();
-                        let (shared, writer) = (self.shared.clone(), self.writer.clone());
-                        let reader = fetch::Reader { shared, peer, writer };
-                        let (streams, body) = (&mut self.credit_streams, body.into());
-                        fetch::receive(reader, streams, request_id, body, responder, reservation)
-                            .await
+                        let reader = fetch::Reader { shared: self.shared.clone(), peer };
+                        let (writer, streams, body) =
+                            (self.writer, &mut self.credit_streams, body.into());
+                        fetch::receive(
+                            reader,
+                            writer,
+                            streams,
+                            request_id,
+                            body,
+                            responder,
+                            reservation,
+                        )
+                        .await
                     }
                     PortKind::Push => responder.answer(
                         request_id,

@@ -11,8 +11,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use creel_model::events::worker::WorkerEvent;
@@ -21,6 +19,7 @@ use creel_wire::celeborn::data::fetch::{
     FetchRequest, OpenStream, OpenStreams, OpenedStream, OpenedStreams, StreamHandle,
 };
 use creel_wire::celeborn::data::{ChunkSlice, Header, LocationId, ShuffleKey};
+use parking_lot::Mutex;
 
 use super::credit_streams::CreditStreams;
 use super::outbox::{Reply, Responder};
@@ -40,7 +39,6 @@ type Opened = (Arc<Location>, Option<Arc<Selection>>);
 pub struct Reader {
     pub shared: Arc<WorkerContext>,
     pub peer: Identity,
-    pub writer: Writer,
 }
 
 /// A chunk that has passed its checks.
@@ -52,6 +50,7 @@ enum Checked {
 /// Never waits for a disk, so that the connection can read its next request.
 pub async fn receive(
     reader: Reader,
+    writer: &Writer,
     credit_streams: &mut CreditStreams,
     request_id: i64,
     body: Bytes,
@@ -79,9 +78,10 @@ pub async fn receive(
         Ok(FetchRequest::Chunk(slice)) => {
             let stream = reader.stream(slice.stream_id);
             let turn = reader.shared.streams.take_turn(slice.stream_id);
+            let writer = writer.clone();
             tokio::spawn(async move {
                 let _reservation = reservation;
-                if let Err(error) = reader.send_chunk(stream, slice, turn).await {
+                if let Err(error) = reader.send_chunk(writer, stream, slice, turn).await {
                     responder.send(Reply::Broken(error));
                 }
             });
@@ -150,31 +150,32 @@ impl Reader {
         Ok(opened.to_bytes())
     }
 
-    /// An error is the connection's. It takes `self`, since a connection can be handed over only
+    /// An error is the connection's. It takes `writer`, since a connection can be handed over only
     /// when its last responder leaves no clone of it behind.
     async fn send_chunk(
-        self,
+        &self,
+        writer: Writer,
         stream: Result<Opened, DataRefusal>,
         slice: ChunkSlice,
         mut turn: Turn,
     ) -> io::Result<()> {
         turn.wait().await;
         // A disk job that has hung may wake up after its request was refused. Whichever of the two
-        // sets this first gives the only reply.
-        let is_answered = Arc::new(AtomicBool::new(false));
-        let frame = match self.read_chunk(stream, slice, is_answered.clone()).await {
+        // takes this first gives the only reply.
+        let claim = Arc::new(Mutex::new(Some(writer.clone())));
+        let frame = match self.read_chunk(stream, slice, claim.clone()).await {
             Ok(Checked::Begun(frame)) => frame,
             Ok(Checked::Unsent(payload)) => {
-                self.writer.lock().await.begin(&Header::ChunkSuccess { slice }, payload)
+                writer.lock().await.begin(&Header::ChunkSuccess { slice }, payload)
             }
-            Err(refusal) if is_answered.swap(true, Relaxed) => {
-                self.writer.cut();
+            Err(refusal) if claim.lock().take().is_none() => {
+                writer.cut();
                 return Err(io::Error::other(refusal.to_string()));
             }
             Err(refusal) => {
                 let mut frame = Vec::new();
                 Header::ChunkFailure { slice, error: refusal.to_string() }.encode(0, &mut frame);
-                return self.writer.lock().await.send(vec![frame.into()]).await;
+                return writer.lock().await.send(vec![frame.into()]).await;
             }
         };
         // The next chunk is checked while this one is sent. It cannot overtake, since this one has
@@ -187,7 +188,7 @@ impl Reader {
         &self,
         stream: Result<Opened, DataRefusal>,
         slice: ChunkSlice,
-        is_answered: Arc<AtomicBool>,
+        claim: Arc<Mutex<Option<Writer>>>,
     ) -> Result<Checked, DataRefusal> {
         let (location, selection) = stream?;
         let ChunkSlice { stream_id: stream, chunk_index: chunk, .. } = slice;
@@ -201,14 +202,17 @@ impl Reader {
             return Err(DataRefusal::EarlierChunkFailed { stream, chunk: gap });
         }
         let maps = selection.map(|selection| selection.maps.clone());
-        let (writer, account) = (self.writer.clone(), self.shared.store.check_account.clone());
+        let account = self.shared.store.check_account.clone();
         let read = location.read_chunk(number, maps, account, move |payload, at_hand| {
             let is_whole = slice.offset == 0
                 && usize::try_from(slice.length).is_ok_and(|length| length >= payload.bytes());
             if !is_whole {
                 return Ok(None);
             }
-            let free = at_hand.zip(writer.try_lock()).filter(|_| !is_answered.swap(true, Relaxed));
+            let mut unclaimed = claim.lock();
+            let free = at_hand.zip(unclaimed.as_ref().and_then(Writer::try_lock));
+            unclaimed.take_if(|_| free.is_some());
+            drop(unclaimed);
             let Some((at_hand, guard)) = free else { return Ok(Some(Checked::Unsent(payload))) };
             let mut frame = guard.begin(&Header::ChunkSuccess { slice }, payload);
             frame.send_first(at_hand).map(|()| Some(Checked::Begun(frame)))

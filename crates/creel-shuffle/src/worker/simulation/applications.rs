@@ -129,8 +129,14 @@ impl World {
         let (mut targets, mut body, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
         for &(number, _) in copies {
             let location = &mut self.locations[number];
-            let sizes =
-                [(300, 40), (200, 250), (25, 17 << 10), (15, 33 << 10), (1, STREAMED_BYTES)];
+            let sizes = [
+                (300, 40),
+                (200, 250),
+                (150, 12 << 10),
+                (25, 17 << 10),
+                (15, 33 << 10),
+                (1, STREAMED_BYTES),
+            ];
             let bytes = batch(map, location.batches.len(), pick_weighted(&sizes));
             targets.push(Target { location: location.id, bytes: bytes.len() });
             body.extend_from_slice(&bytes);

@@ -143,8 +143,18 @@ impl World {
             }
             Step::Hang => self.hang(worker, disk),
             Step::HangSend => {
-                self.take(Step::Read);
-                while !self.machines[worker].is_sending(disk) && self.progress() {}
+                self.groups(has_data).into_iter().flatten().for_each(|copy| self.read(copy));
+                let sender = |it: &Self| {
+                    let all = it.machines.iter().enumerate();
+                    let mut sending = all.flat_map(|(worker, machine)| {
+                        let disks =
+                            (0..machine.disks.len()).filter(|disk| machine.is_sending(*disk));
+                        disks.map(move |disk| (worker, disk))
+                    });
+                    sending.next()
+                };
+                while sender(self).is_none() && self.progress() {}
+                let (worker, disk) = sender(self).unwrap_or((worker, disk));
                 self.hang(worker, disk);
             }
             // Damage between a chunk's check and its sending is not promised to be found.

@@ -208,7 +208,9 @@ fn check(
 ) -> io::Result<(Batches, Option<Buffer>)> {
     // Few sizes, so that the buffer is likely one that was just used.
     let spare = |bytes: usize| {
-        (bytes <= MAX_COPY_BYTES).then(|| memory.spare_buffer(bytes.next_power_of_two())).flatten()
+        (bytes <= MAX_COPY_BYTES)
+            .then(|| memory.optional_buffer(bytes.next_power_of_two()))
+            .flatten()
     };
     // A whole chunk is read from start to end. To begin at its index would cost a hard disk a seek.
     if maps.is_none() {
