@@ -5,7 +5,7 @@
 #![no_main]
 
 use std::sync::LazyLock;
-use std::{env, fs, process};
+use std::{env, fs, panic, process};
 
 use creel_fuzz::{TARGETS, Target};
 
@@ -17,12 +17,14 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     })
 });
 
-fn write_seeds() {
+fn prepare() {
+    // libFuzzer's own hook would abort also at a panic that the code under test catches.
+    drop(panic::take_hook());
     for (number, seed) in (TARGET.seeds)().iter().enumerate() {
         fs::write(format!("corpus/seed-{number}"), seed).expect("the corpus is writable");
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: prepare(), |input: &[u8]| {
     TARGET.run(input);
 });

@@ -58,6 +58,12 @@ fn every_target_holds_for_its_seeds_and_for_damaged_ones() {
 }
 
 #[test]
+fn a_zip_on_which_a_decoder_panics_is_refused() {
+    let archives = TARGETS.iter().find(|target| target.name == "archives").unwrap();
+    assert!(!accepts(archives, include_bytes!("../../findings/archives-shrink.bin")));
+}
+
+#[test]
 fn the_length_of_an_order_reserves_no_memory() {
     let claim = b"\x03\0\0\0{";
     let used =

@@ -74,10 +74,18 @@ pub(super) fn containers_utilization(containers: &[ContainerStatus]) -> Utilizat
 #[derive(Default)]
 pub(super) struct MachineMeter {
     previous: Option<(Instant, CpuTimes)>,
+    last: Utilization,
 }
 
 impl MachineMeter {
-    pub(super) fn read(&mut self) -> Option<Utilization> {
+    /// Repeats the last reading if it can take none. One heartbeat without it would make the
+    /// ResourceManager's list of all nodes fail.
+    pub(super) fn read(&mut self) -> Utilization {
+        self.last = self.measure().unwrap_or(self.last);
+        self.last
+    }
+
+    fn measure(&mut self) -> Option<Utilization> {
         let memory = machine::memory().ok()?;
         let (now, cpu) = (Instant::now(), machine::cpu_times().ok()?);
         let cores = self.previous.replace((now, cpu)).map_or(0.0, |(then, before)| {

@@ -72,6 +72,8 @@ fn a_container_is_stopped_when_the_daemon_has_no_descriptor_left() {
 
         node.manager.script().next_reply.containers_to_stop.push(stubborn.into());
         assert_eq!(node.finished(stubborn).exit_status, -106);
+        let heartbeat = node.manager.script().heartbeat.clone().unwrap();
+        assert!(heartbeat.status.node_utilization.unwrap().physical_memory_mb > 0);
         let is_sleep =
             |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"sleep\n");
         let left = node.creel.enclosure.processes().into_iter().filter(is_sleep);

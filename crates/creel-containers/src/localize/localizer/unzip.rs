@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::os::unix::fs::FileExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -58,7 +59,9 @@ pub fn unzip(
         let path = folder.join(inside.ok_or_else(|| escapes(Path::new(&name)))?);
         let entry = archive.by_index(index).map_err(|error| damaged(error).within(&name))?;
         let time = exact_time(file, &entry).unwrap_or_else(|| dos_time(entry.last_modified()));
-        tree.file(&path, entry)?;
+        // The zip crate's decoder for shrink panics on some damaged entries.
+        catch_unwind(AssertUnwindSafe(|| tree.file(&path, entry)))
+            .unwrap_or_else(|_| Err(damaged("it cannot be decompressed").within(&name)))?;
         tree.set_time(&path, time)?;
     }
     Ok(())

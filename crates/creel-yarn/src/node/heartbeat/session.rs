@@ -182,7 +182,7 @@ impl Session {
             health: reports::health(health),
             keep_alive: finishing.map(|application| application.id.into()).collect(),
             containers_utilization: Some(reports::containers_utilization(containers)),
-            node_utilization: self.meter.read(),
+            node_utilization: Some(self.meter.read()),
             grown_containers: self.node.grown.pending(),
         }
     }
