@@ -62,7 +62,7 @@ impl Driver {
     pub(super) async fn clean_up(&self, exit: Exit, is_stuck: bool) -> Progress {
         let record = self.container.record();
         // Only a supervisor that was itself killed leaves the leader behind.
-        if record.processes.is_some_and(|processes| processes.leader.is_alive()) {
+        if record.processes.is_some_and(|processes| processes.leader.may_be_alive()) {
             self.signal(Signal::Kill);
         }
         let Outcome { verdict, usage, survivors } = self.release_cgroup(is_stuck).await;

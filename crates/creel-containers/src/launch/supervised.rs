@@ -82,7 +82,13 @@ impl Supervised {
         status_path: Option<PathBuf>,
         recorded: Option<Processes>,
     ) -> Result<Option<Self>, Failure> {
-        let file = status_path.and_then(|path| File::open(path).ok());
+        let file = match status_path.map(File::open) {
+            // It may have started, and must not start twice.
+            Some(Err(error)) if recorded.is_none() && is_shortage(&error) => {
+                return Err(Failure::node(format!("The container was lost in a restart: {error}")));
+            }
+            opened => opened.and_then(Result::ok),
+        };
         let processes = match (&file, recorded) {
             (Some(file), None) => first_status(file, STARTING_TIMEOUT)?,
             _ => recorded,
@@ -112,17 +118,34 @@ impl Supervised {
             supervisor,
             Box::new(move || {
                 let file = file.filter(|file| file.lock_shared().is_ok());
-                while file.is_none() && supervisor.is_alive() && !sender.is_closed() {
+                while file.is_none() && supervisor.may_be_alive() && !sender.is_closed() {
                     thread::sleep(LOCKLESS_POLL);
                 }
-                let file = file.or_else(|| File::open(status_path()?).ok());
+                let file = file.or_else(|| open_patiently(&status_path()?, || sender.is_closed()));
                 let status = file.as_ref().and_then(Status::read);
                 let _ = sender.send(status.and_then(|status| status.exit_code));
             }),
         );
-        waiter.ok()?;
+        // Without a thread to wait on, the exit code is lost. The container must still run to its end.
+        while waiter.is_err() && supervisor.may_be_alive() {
+            host.sleep(LOCKLESS_POLL).await;
+        }
         exit_code.await.ok()?
     }
+}
+
+/// Waits out a shortage of descriptors.
+fn open_patiently(path: &Path, is_given_up: impl Fn() -> bool) -> Option<File> {
+    loop {
+        match File::open(path) {
+            Err(error) if is_shortage(&error) && !is_given_up() => thread::sleep(LOCKLESS_POLL),
+            opened => return opened.ok(),
+        }
+    }
+}
+
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 fn create_status_file(path: &Path) -> io::Result<File> {

@@ -286,7 +286,7 @@ impl Placement {
                 let join =
                     |folder: &Path| kernel_file::write(folder.join("cgroup.procs"), member.pid);
                 match self.folders().try_for_each(join) {
-                    Err(error) if member.is_alive() => return Err(error),
+                    Err(error) if member.may_be_alive() => return Err(error),
                     _ => {}
                 }
             }

@@ -130,7 +130,7 @@ fn open_cgroup(args: &Args) -> Result<ContainerCgroup> {
     for gap in enforcer.status().unenforced {
         remark(&format!("warning: {gap}"));
     }
-    enforcer.remove_empty(|name| owner(name).is_some_and(|owner| !owner.is_alive()));
+    enforcer.remove_empty(|name| owner(name).is_some_and(|owner| !owner.may_be_alive()));
 
     let ProcessId { pid, start_ticks } = ProcessId::current()?;
     Ok(enforcer.open_cgroup(Grant {

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use creel_linux::process::ProcessId;
 use creel_testkit::scripted::{Job, ScriptedNode};
-use creel_testkit::{LoopDisk, Run, needs_root, wait_until};
+use creel_testkit::{LoopDisk, Run, Signal, needs_root, wait_until};
 
 use crate::{MACHINE_PROCESSES, small_node};
 
@@ -37,6 +37,36 @@ fn containers_are_stopped_and_killed_when_no_thread_can_start() {
     assert_eq!(node.finished(newcomer).exit_status, 7);
 }
 
+/// It acts as the daemon's own account, since root in a container may not set another's limits.
+fn limit_descriptors(node: &ScriptedNode, limit: u32) {
+    let pid = node.creel.process.pid();
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let id = |name| status.split_whitespace().skip_while(|word| *word != name).nth(1).unwrap();
+    let mut prlimit = Command::new("setpriv");
+    prlimit.args(["--reuid", id("Uid:"), "--regid", id("Gid:"), "--clear-groups", "prlimit"]);
+    prlimit.args([format!("--pid={pid}"), format!("--nofile={limit}:")]).run().success();
+}
+
+#[test]
+fn a_container_that_was_adopted_without_its_status_file_outlives_a_shortage_of_descriptors() {
+    needs_root!();
+    let mut node = ScriptedNode::start();
+    let id = node.running(STUBBORN);
+    // By then the record names its processes.
+    node.wait_for_heartbeats(5);
+    node.creel.stop(Signal::TERM);
+    fs::remove_file(node.scratch.join(format!("local/nmPrivate/creel/supervisors/{id}"))).unwrap();
+    node.restart(Signal::KILL);
+    node.wait_for_heartbeats(2);
+
+    limit_descriptors(&node, 3);
+    // The daemon looks for the supervisor several times meanwhile.
+    node.wait_for_heartbeats(20);
+    limit_descriptors(&node, 1024);
+    node.stop(id);
+    assert_eq!(node.finished(id).exit_status, -105);
+}
+
 #[test]
 fn a_container_is_stopped_when_the_daemon_has_no_descriptor_left() {
     needs_root!();
@@ -45,30 +75,7 @@ fn a_container_is_stopped_when_the_daemon_has_no_descriptor_left() {
         let mut node = plan.start();
         let stubborn = node.running(STUBBORN);
         wait_until("it is under way", || !node.log(stubborn, "stdout").is_empty());
-        let pid = node.creel.process.pid();
-        let (uid, gid) = {
-            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-            let id = |name| {
-                status
-                    .split_whitespace()
-                    .skip_while(|word| *word != name)
-                    .nth(1)
-                    .unwrap()
-                    .to_owned()
-            };
-            (id("Uid:"), id("Gid:"))
-        };
-        let mut prlimit = Command::new("setpriv");
-        prlimit.args([
-            "--reuid",
-            &uid,
-            "--regid",
-            &gid,
-            "--clear-groups",
-            "prlimit",
-            "--nofile=3:",
-        ]);
-        prlimit.arg(format!("--pid={pid}")).run().success();
+        limit_descriptors(&node, 3);
 
         node.manager.script().next_reply.containers_to_stop.push(stubborn.into());
         assert_eq!(node.finished(stubborn).exit_status, -106);

@@ -115,7 +115,7 @@ impl Leftover {
         match self {
             Self::Command(process) => {
                 kill_family(*process);
-                !process.is_alive()
+                !process.may_be_alive()
             }
             Self::Node { local_dirs, cgroups } => {
                 let running: usize =
