@@ -172,9 +172,12 @@ impl Layered {
             }
             _ => {
                 for part in parts {
-                    gathered.extend_from_slice(
-                        &part[..part.len().min(SEALED_BATCH_BYTES - gathered.len())],
-                    );
+                    let room = SEALED_BATCH_BYTES - gathered.len();
+                    // A layer that reads frames' heads must get each in one piece.
+                    if (room + 1..UNGATHERED_BYTES).contains(&part.len()) {
+                        break;
+                    }
+                    gathered.extend_from_slice(&part[..part.len().min(room)]);
                 }
                 &gathered[..]
             }
@@ -245,6 +248,14 @@ mod tests {
             plain.extend(record[1..].iter().map(|byte| !byte));
             Ok(length.len() + record.len())
         }
+    }
+
+    #[test]
+    fn a_short_piece_is_never_split_between_two_batches() {
+        let mut layered = Layered::new(Box::new(Inverting::default()), Vec::new(), None).unwrap();
+        let (head, body) = ([0; 21], vec![0; SEALED_BATCH_BYTES - 25]);
+        layered.seal(&[&head[..], &body, &head, &[0; 2]].map(IoSlice::new)).unwrap();
+        assert_eq!(layered.sealed_plain_bytes, SEALED_BATCH_BYTES - 4);
     }
 
     #[tokio::test]
