@@ -10,6 +10,7 @@ use creel_wire::celeborn::control::{
     RegisterApplicationInfo, RequestSlots, RequestSlotsResponse, Status, UserIdentifier,
     WorkerInfo,
 };
+use creel_wire::celeborn::data::ShuffleKey;
 use subtle::ConstantTimeEq;
 
 use super::Cluster;
@@ -128,7 +129,10 @@ impl Cluster {
     }
 
     pub fn remove_shuffles(&mut self, application: String, shuffles: Vec<i32>, now: Instant) {
-        self.record(Change::ShufflesRemoved { application, shuffles }, now);
+        // A name that no shuffle can have is not worth remembering, and may be of any length.
+        if ShuffleKey::new(&application, 0).is_ok() {
+            self.record(Change::ShufflesRemoved { application, shuffles }, now);
+        }
     }
 
     pub fn end_application(&mut self, application: String, now: Instant) {

@@ -104,8 +104,10 @@ impl Cluster {
     fn adopt(&mut self, worker: &WorkerAddress, keys: &[String], now: Instant) {
         let mut shuffles = 0;
         for key in keys.iter().filter_map(|key| key.parse::<ShuffleKey>().ok()) {
-            let ids = vec![key.shuffle().cast_signed()];
-            if !self.has_shuffle(&key) && self.add_shuffles(key.application(), ids, now).is_ok() {
+            let (application, id) = (key.application(), key.shuffle().cast_signed());
+            let is_known = self.has_shuffle(&key)
+                || self.unregistered.iter().any(|it| it.1 == id && it.0 == application);
+            if !is_known && self.add_shuffles(application, vec![id], now).is_ok() {
                 shuffles += 1;
             }
         }

@@ -25,6 +25,7 @@ use super::{DiskSummary, MasterConfig, MasterStatus, Member, Roster, WorkerSumma
 pub(super) const TICK: Duration = Duration::from_secs(1);
 /// Ticks further apart than this mean that the master itself was frozen, and heard nobody.
 const MAX_TICK_GAP: Duration = Duration::from_secs(10);
+const MAX_UNREGISTERED: usize = 1024;
 
 /// For a while after a start without a complete journal, the master trusts what workers hold.
 /// This is itself journalled, or a second restart would end it before all of them were heard.
@@ -50,6 +51,9 @@ pub(super) struct Cluster {
     /// Applications that are told to stop, with the reason.
     interrupted: HashMap<String, String>,
     amnesia: Option<Amnesia>,
+    /// The shuffles that were unregistered last. Workers that have yet to hear of that still hold them,
+    /// and must not bring them back during an amnesia.
+    unregistered: VecDeque<(String, i32)>,
     unsaved: Vec<Change>,
     last_tick: Instant,
     events: Events,
@@ -74,6 +78,7 @@ impl Cluster {
             accounts_due: now,
             interrupted: HashMap::new(),
             amnesia: None,
+            unregistered: VecDeque::new(),
             unsaved: Vec::new(),
             last_tick: now,
             config,
@@ -115,7 +120,12 @@ impl Cluster {
             worker: address.to_string(),
             is_excluded: true,
         });
-        workers.chain(orders).chain(excluded).chain(applications).chain(amnesia).collect()
+        let unregistered = self.unregistered.iter().map(|(application, shuffle)| {
+            Change::ShufflesRemoved { application: application.clone(), shuffles: vec![*shuffle] }
+        });
+        // Before the applications, which may have registered such a shuffle again.
+        let shuffles = unregistered.chain(applications);
+        workers.chain(orders).chain(excluded).chain(shuffles).chain(amnesia).collect()
     }
 
     /// To be called once each [`TICK`].
@@ -196,6 +206,9 @@ impl Cluster {
                 self.touch(application, now).shuffles.extend(shuffles)
             }
             Change::ShufflesRemoved { application, shuffles } => {
+                let last = shuffles.iter().rev().take(MAX_UNREGISTERED).rev();
+                self.unregistered.extend(last.map(|shuffle| (application.clone(), *shuffle)));
+                self.unregistered.drain(..self.unregistered.len().saturating_sub(MAX_UNREGISTERED));
                 if let Some(application) = self.applications.get_mut(application) {
                     for shuffle in shuffles {
                         application.shuffles.remove(shuffle);

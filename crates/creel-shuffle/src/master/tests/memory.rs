@@ -79,6 +79,24 @@ fn a_master_without_its_journal_adopts_what_the_workers_hold() {
 }
 
 #[test]
+fn a_worker_does_not_bring_back_a_shuffle_that_was_unregistered_before_or_during_the_adoption() {
+    let mut scene = with_two_shuffles();
+    scene.cluster.remove_shuffles("app".to_owned(), vec![0], scene.now);
+    scene.restart(scene.cluster.snapshot(), false);
+    scene.cluster.remove_shuffles("app".to_owned(), vec![1], scene.now);
+    assert_eq!(expired(&mut scene), ["app-0", "app-1"]);
+}
+
+#[test]
+fn a_shuffle_that_was_registered_again_outlives_a_snapshot() {
+    let mut scene = with_two_shuffles();
+    scene.cluster.remove_shuffles("app".to_owned(), vec![0], scene.now);
+    scene.ask(&request(1));
+    scene.restart(scene.cluster.snapshot(), true);
+    assert!(expired(&mut scene).is_empty());
+}
+
+#[test]
 fn a_second_restart_does_not_end_the_adoption_early_nor_repeat_it() {
     let mut scene = with_two_shuffles();
     scene.restart(Vec::new(), false);
