@@ -23,6 +23,8 @@ const fn campaign(name: &'static str, arguments: &'static [&'static str]) -> Par
 /// The first has every step that no other names.
 pub const PARTS: &[Part] = &[
     of("core", &[]),
+    of("container-simulation", &["creel-containers"]),
+    of("simulations", &["creel-machine", "creel-shuffle"]),
     of("shuffle", &["shuffle_cluster", "shuffle_masters", "shuffle_worker", "kubernetes"]),
     of("engines", &["engines"]),
     of("spark", &["spark", "up", "operations"]),
@@ -67,7 +69,8 @@ mod tests {
         assert_eq!(parts_of("creel/tests/added_later"), ["core"]);
         assert_eq!(parts_of("creel/tests/hdfs"), ["hadoop"]);
         for step in PARTS.iter().flat_map(|part| part.steps).filter(|step| **step != "package") {
-            assert!(workspace().join("crates/creel/tests").join(step).is_dir(), "{step}");
+            let holds = |folder| workspace().join(folder).join(step).is_dir();
+            assert!(holds("crates") || holds("crates/creel/tests"), "{step}");
         }
     }
 }
