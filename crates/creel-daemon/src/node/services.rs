@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use creel_containers::Helper;
 use creel_machine::disk_threads::DiskPool;
-use creel_machine::ledger::{Ledger, MIN_CAPACITY_BYTES};
+use creel_machine::ledger::Ledger;
 use creel_model::auxiliary::AuxiliaryServices;
 use creel_model::settings::keys::daemon as keys;
 use creel_model::{Events, Settings};
@@ -18,6 +18,8 @@ use crate::ssl::ServiceTls;
 
 /// Read threads for each disk that the shuffle worker does not use. Threads start on demand.
 const THREADS_PER_DISK: usize = 8;
+/// For a node without the shuffle role. A sixteenth of it holds the small blocks of many readers.
+const OWN_LEDGER_BYTES: usize = 64 << 20;
 
 /// Where a node's auxiliary services come from.
 pub enum Services {
@@ -69,7 +71,7 @@ impl Services {
         let disks = DiskPool::new(THREADS_PER_DISK);
         shuffle.inspect(|role| role.worker.share_read_threads(&disks));
         let ledger =
-            shuffle.map_or_else(|| Ledger::new(MIN_CAPACITY_BYTES), |role| role.ledger.clone());
+            shuffle.map_or_else(|| Ledger::new(OWN_LEDGER_BYTES), |role| role.ledger.clone());
         let remover: Remover = Arc::new(move |tree| Box::pin(helper.remove(tree)));
         let own = NodeLocal::open(config, ports, dir, &ledger, &disks, remover, events)?;
         Ok((own.services(), Some(own)))
