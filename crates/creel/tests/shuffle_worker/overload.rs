@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use creel_testkit::shuffle::{RawShuffle, Worker, batch};
 use creel_testkit::{Scratch, Signal, wait_until};
-use creel_wire::celeborn::data::{Frame, Header, Mode, PushReply};
+use creel_wire::celeborn::data::{Frame, Header, Mode, PushReply, Split};
 
 use crate::{KB, MB, OVERHEAD_BYTES, STORAGE, stall};
 
@@ -148,17 +148,19 @@ fn a_connection_with_1024_pushes_in_progress_is_read_on_when_one_ends() {
 }
 
 #[test]
-fn a_connection_on_which_a_replica_was_late_is_not_used_again() {
+fn a_silent_replica_is_blamed_only_the_second_time_and_its_connections_are_not_used_again() {
     let [first, mut second] = [(); 2].map(|()| Worker::start(&[]));
     let mut shuffle = first.shuffle("app", 0);
     shuffle.request.push_timeout_ms = 100;
     shuffle.replicate_to(&second.address).reserve(0..1);
     pause(&mut second);
-    let reply = shuffle.reserve(0..1).pusher().push(&[(0, batch(0, 0, 100))]);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    let [moved, blamed] = [0, 1].map(|number| pusher.push(&[(0, batch(0, number, 100))]));
     second.creel.process.signal(Signal::CONT);
-    assert!(reply.unwrap_err().starts_with("PUSH_DATA_TIMEOUT_REPLICA"));
-    wait_until("the replica has read it", || second.figure("/replica_bytes") == 100);
-    wait_until("it is closed", || second.figure("/connections") == 0);
+    assert_eq!(moved, Ok(PushReply::Splits([(0, Split::Hard)].into())));
+    assert!(blamed.unwrap_err().starts_with("PUSH_DATA_TIMEOUT_REPLICA"));
+    wait_until("the replica has read both", || second.figure("/replica_bytes") == 200);
+    wait_until("they are closed", || second.figure("/connections") == 0);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use creel_wire::celeborn::data::{Mode, PushFailure, PushReply, Split};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{kind}: {detail}")]
 pub struct Failure {
-    kind: PushFailure,
+    pub kind: PushFailure,
     detail: String,
 }
 

@@ -3,29 +3,28 @@
 //! Each application with pushes on their way to a peer has a connection to itself, so that it never
 //! queues behind another's backlog. Connections therefore follow the load, not the applications.
 
+mod link;
+
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use std::{fmt, io};
 
 use bytes::Bytes;
-use creel_net::{BufferGauge, Conn, FrameReader};
-use creel_wire::celeborn::data::{Frame, Header, Mode, Push, PushFailure, PushReply};
+use creel_net::BufferGauge;
+use creel_wire::celeborn::data::{Header, Mode, Push, PushFailure, PushReply, Split};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::ports::{Failure, SEND_TIMEOUT};
-use crate::frames::read_frame;
+use super::ports::Failure;
 use crate::transport::Transport;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_REPLY_BYTES: usize = 1 << 20;
 const MAX_SPARE_LINKS: usize = 8;
-const MAX_MESSAGES_PER_WRITE: usize = 64;
+const NOT_IN_DOUBT: i64 = i64::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PeerAddress {
@@ -51,7 +50,7 @@ pub type Dial = Arc<dyn Fn(PeerAddress, mpsc::UnboundedReceiver<Outgoing>) + Sen
 impl Peers {
     pub fn over(transport: Transport, buffers: BufferGauge) -> Self {
         Self::new(Arc::new(move |address, outgoing| {
-            drop(tokio::spawn(run_link(transport.clone(), buffers.clone(), address, outgoing)))
+            drop(tokio::spawn(link::run(transport.clone(), buffers.clone(), address, outgoing)))
         }))
     }
 
@@ -69,6 +68,7 @@ impl Peers {
             address: address.clone(),
             dial: self.dial.clone(),
             next_request: AtomicI64::new(0),
+            in_doubt_from: AtomicI64::new(NOT_IN_DOUBT),
             busy: Mutex::default(),
             spare: Arc::default(),
         });
@@ -81,6 +81,8 @@ pub struct Peer {
     pub address: PeerAddress,
     dial: Dial,
     next_request: AtomicI64,
+    /// The first request that was made after one had met silence, with no answer since.
+    in_doubt_from: AtomicI64,
     /// By application. These carry pushes that are whole in memory.
     busy: Mutex<Vec<(String, Weak<Lane>)>>,
     spare: Arc<Mutex<Vec<Link>>>,
@@ -100,6 +102,8 @@ struct Lane {
     link: Link,
     /// A link whose push was given up may be within a frame, or have a backlog, and is not used again.
     unanswered: AtomicUsize,
+    /// After a cut, TCP may take as long again to resume, so further pushes get a new link.
+    is_silent: AtomicBool,
     spare: Arc<Mutex<Vec<Link>>>,
 }
 
@@ -114,6 +118,8 @@ impl Drop for Lane {
 
 /// A push that is on its way to the replica.
 pub struct Forwarded {
+    peer: Arc<Peer>,
+    request_id: i64,
     lane: Arc<Lane>,
     answer: oneshot::Receiver<Answer>,
     targets: usize,
@@ -121,20 +127,21 @@ pub struct Forwarded {
 
 impl Peer {
     /// `push` gets its mode and request id here.
-    pub fn forward(&self, push: Push, body: Vec<Bytes>) -> Forwarded {
+    pub fn forward(self: &Arc<Self>, push: Push, body: Vec<Bytes>) -> Forwarded {
         self.send(self.lane_of(push.shuffle.application()), push, body)
     }
 
     /// Starts a push whose body follows through [`Forwarded::send_piece`]. Dropping it aborts it.
     /// It has a lane to itself, since its sender may stall.
-    pub fn begin_stream(&self, push: Push) -> Forwarded {
+    pub fn begin_stream(self: &Arc<Self>, push: Push) -> Forwarded {
         self.send(self.open_lane(), push, Vec::new())
     }
 
     fn lane_of(&self, application: &str) -> Arc<Lane> {
         let mut busy = self.busy.lock();
         let own = busy.iter().find(|(owner, _)| owner == application);
-        let lane = own.and_then(|(_, lane)| lane.upgrade()).filter(|lane| !lane.link.is_closed());
+        let is_usable = |lane: &Arc<Lane>| !lane.link.is_closed() && !lane.is_silent.load(Relaxed);
+        let lane = own.and_then(|(_, lane)| lane.upgrade()).filter(is_usable);
         lane.unwrap_or_else(|| {
             let lane = self.open_lane();
             busy.retain(|(owner, lane)| owner != application && lane.strong_count() > 0);
@@ -148,11 +155,17 @@ impl Peer {
         Arc::new(Lane {
             link: spare.unwrap_or_else(|| self.connect()),
             unanswered: AtomicUsize::new(0),
+            is_silent: AtomicBool::new(false),
             spare: self.spare.clone(),
         })
     }
 
-    fn send(&self, lane: Arc<Lane>, mut push: Push, mut pieces: Vec<Bytes>) -> Forwarded {
+    fn send(
+        self: &Arc<Self>,
+        lane: Arc<Lane>,
+        mut push: Push,
+        mut pieces: Vec<Bytes>,
+    ) -> Forwarded {
         (push.mode, push.request_id) = (Mode::Replica, self.next_request.fetch_add(1, Relaxed));
         let (request_id, targets) = (push.request_id, push.targets.len());
         let (body_bytes, mut head) =
@@ -163,13 +176,25 @@ impl Peer {
         lane.unanswered.fetch_add(1, Relaxed);
         // If the link has just failed, the dropped sender says so.
         drop(lane.link.send(Outgoing { pieces, awaited: Some((request_id, sender)) }));
-        Forwarded { lane, answer, targets }
+        Forwarded { peer: self.clone(), request_id, lane, answer, targets }
     }
 
     fn connect(&self) -> Link {
         let (link, outgoing) = mpsc::unbounded_channel();
         (self.dial)(self.address.clone(), outgoing);
         link
+    }
+
+    /// Whether the peer is to blame for its silence on that request.
+    ///
+    /// This worker may be the one that was paused or cut off. It would then blame all its peers, and
+    /// leave clients too few for two copies. A push that came after a silence shows that it is not.
+    fn is_to_blame(&self, request_id: i64) -> bool {
+        let from = self.in_doubt_from.fetch_min(self.next_request.load(Relaxed), Relaxed);
+        if from == NOT_IN_DOUBT {
+            tracing::warn!("the replica worker {} does not answer, so pushes move", self.address);
+        }
+        request_id >= from
     }
 }
 
@@ -179,13 +204,28 @@ impl Forwarded {
     }
 
     async fn reply(self, limit: Duration, spent: Duration) -> Result<PushReply, Failure> {
-        let late = |_| Failure::new(PushFailure::ReplicaTimedOut, format!("no reply in {limit:?}"));
-        let answer = timeout(limit.saturating_sub(spent), self.answer).await.map_err(late)?;
-        self.lane.unanswered.fetch_sub(1, Relaxed);
-        let cut = |_| Failure::new(PushFailure::ReplicaDisconnected, "the connection failed");
-        let body = answer.map_err(cut)??;
-        drop(self.lane);
-        PushReply::decode(&body, self.targets)
+        let Self { peer, request_id, lane, answer, targets } = self;
+        let answer = match timeout(limit.saturating_sub(spent), answer).await {
+            Ok(answer) => answer.unwrap_or_else(|_| {
+                Err(Failure::new(PushFailure::ReplicaDisconnected, "the connection failed"))
+            }),
+            Err(_) => {
+                Err(Failure::new(PushFailure::ReplicaTimedOut, format!("no reply in {limit:?}")))
+            }
+        };
+        if answer.as_ref().is_err_and(|failure| failure.kind == PushFailure::ReplicaTimedOut) {
+            lane.is_silent.store(true, Relaxed);
+            if !peer.is_to_blame(request_id) {
+                return Ok(PushReply::Splits(
+                    (0..targets).map(|sent| (sent, Split::Hard)).collect(),
+                ));
+            }
+        } else {
+            lane.unanswered.fetch_sub(1, Relaxed);
+            peer.in_doubt_from.store(NOT_IN_DOUBT, Relaxed);
+        }
+        drop(lane);
+        PushReply::decode(&answer?, targets)
             .map_err(|error| Failure::new(PushFailure::Other(Mode::Replica), error))
     }
 }
@@ -202,99 +242,61 @@ pub async fn replies<T>(
     replies
 }
 
-type Awaited = Mutex<HashMap<i64, oneshot::Sender<Answer>>>;
-
-async fn run_link(
-    transport: Transport,
-    buffers: BufferGauge,
-    peer: PeerAddress,
-    mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
-) {
-    let connecting = Box::pin(transport.connect((&peer.host, peer.port), Some(&buffers)));
-    let connected = timeout(CONNECT_TIMEOUT, connecting).await;
-    let conn = match connected.unwrap_or_else(|late| Err(late.into())) {
-        Ok(conn) => conn,
-        Err(error) => {
-            let failure = Failure::new(PushFailure::ReplicaUnreachable, format!("{peer}: {error}"));
-            outgoing.close();
-            while let Some(message) = outgoing.recv().await {
-                if let Some((_, waiter)) = message.awaited {
-                    drop(waiter.send(Err(failure.clone())));
-                }
-            }
-            return;
-        }
-    };
-    let reader = FrameReader::new(conn.clone(), Vec::new());
-    let awaited = Awaited::default();
-    let result = tokio::select! {
-        result = write_pushes(&conn, &mut outgoing, &awaited) => result,
-        result = read_replies(reader, &awaited) => result,
-    };
-    if let Err(error) = result
-        && !awaited.lock().is_empty()
-    {
-        tracing::warn!("lost the connection to the replica worker {peer}: {error}");
-    }
-}
-
-async fn write_pushes(
-    conn: &Conn,
-    outgoing: &mut mpsc::UnboundedReceiver<Outgoing>,
-    awaited: &Awaited,
-) -> io::Result<()> {
-    let mut messages = Vec::new();
-    while outgoing.recv_many(&mut messages, MAX_MESSAGES_PER_WRITE).await > 0 {
-        let mut pieces = Vec::new();
-        for message in messages.drain(..) {
-            let mut awaited = awaited.lock();
-            if awaited.len() == awaited.capacity() {
-                awaited.retain(|_, waiter| !waiter.is_closed());
-            }
-            awaited.extend(message.awaited);
-            pieces.extend(message.pieces);
-        }
-        conn.send_all(pieces, SEND_TIMEOUT).await?;
-    }
-    Ok(())
-}
-
-async fn read_replies(mut reader: FrameReader, awaited: &Awaited) -> io::Result<()> {
-    while reader.has_more().await? {
-        let (Frame { header, body }, _) =
-            read_frame(&mut reader, usize::MAX, MAX_REPLY_BYTES).await?;
-        let (request_id, answer) = match header {
-            Header::RpcResponse { request_id } => (request_id, Ok(body)),
-            Header::RpcFailure { request_id, error } => {
-                (request_id, Err(Failure::of_replica(&error)))
-            }
-            _ => continue,
-        };
-        if let Some(waiter) = awaited.lock().remove(&request_id) {
-            drop(waiter.send(answer));
-        }
-    }
-    Err(io::ErrorKind::UnexpectedEof.into())
-}
-
 #[cfg(test)]
 mod tests {
+    use creel_wire::celeborn::data::Target;
+
     use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(90);
+
+    type Links = Arc<Mutex<Vec<mpsc::UnboundedReceiver<Outgoing>>>>;
+
+    /// A peer that answers nothing by itself, and the far ends of its links.
+    fn silent_peer() -> (Arc<Peer>, Links) {
+        let links = Links::default();
+        let dialed = links.clone();
+        let peers = Peers::new(Arc::new(move |_, outgoing| dialed.lock().push(outgoing)));
+        (peers.get(PeerAddress { host: "hung".into(), port: 1 }), links)
+    }
+
+    fn forward(peer: &Arc<Peer>) -> Forwarded {
+        let (mode, shuffle) = (Mode::Primary, "app-0".parse().unwrap());
+        let targets = vec![Target { location: "0-0".parse().unwrap(), bytes: 16 }];
+        peer.forward(Push { request_id: 0, mode, shuffle, merged: true, targets }, Vec::new())
+    }
+
+    fn moved() -> Result<PushReply, Failure> {
+        Ok(PushReply::Splits([(0, Split::Hard)].into()))
+    }
 
     #[tokio::test(start_paused = true)]
     async fn the_parts_of_a_push_to_a_hung_replica_share_one_timeout() {
-        const TIMEOUT: Duration = Duration::from_secs(90);
-        let unread = Mutex::new(Vec::new());
-        let peers = Peers::new(Arc::new(move |_, outgoing| unread.lock().push(outgoing)));
-        let peer = peers.get(PeerAddress { host: "hung".into(), port: 1 });
-        let (mode, shuffle) = (Mode::Primary, "app-0".parse().unwrap());
-        let push = Push { request_id: 0, mode, shuffle, merged: true, targets: Vec::new() };
-        let parts = (0..3).map(|part| (part, peer.forward(push.clone(), Vec::new()))).collect();
+        let (peer, _links) = silent_peer();
+        let parts = (0..3).map(|part| (part, forward(&peer))).collect();
 
         let began = Instant::now();
         let replies = replies(parts, TIMEOUT).await;
         assert_eq!(began.elapsed().as_secs(), TIMEOUT.as_secs());
-        let late = Err(Failure::new(PushFailure::ReplicaTimedOut, "no reply in 90s"));
-        assert_eq!(replies, [0, 1, 2].map(|part| (part, late.clone())));
+        assert_eq!(replies, [0, 1, 2].map(|part| (part, moved())));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_is_blamed_only_for_a_second_silence_on_a_new_connection() {
+        let (peer, links) = silent_peer();
+        let reply = |forwarded: Forwarded| forwarded.reply(TIMEOUT, Duration::ZERO);
+        let [first, beside] = [(); 2].map(|()| forward(&peer));
+        assert_eq!(reply(first).await, moved());
+        let later = forward(&peer);
+        assert_eq!(links.lock().len(), 2);
+        assert_eq!(reply(beside).await, moved());
+        let late = Failure::new(PushFailure::ReplicaTimedOut, "no reply in 90s");
+        assert_eq!(reply(later).await, Err(late));
+
+        let answered = forward(&peer);
+        let (_, waiter) = links.lock()[2].try_recv().unwrap().awaited.unwrap();
+        waiter.send(Ok(PushReply::Stored.encode(true))).unwrap();
+        assert_eq!(reply(answered).await, Ok(PushReply::Stored));
+        assert_eq!(reply(forward(&peer)).await, moved());
     }
 }
