@@ -10,6 +10,7 @@ mod cookies;
 mod hadoop_rpc;
 mod helper;
 mod history;
+mod host_inputs;
 mod hotspot;
 mod java_streams;
 mod keystores;
@@ -22,8 +23,9 @@ mod spark_encryption;
 pub mod stored;
 mod tokens;
 
-use std::fs;
 use std::path::{Component, Path};
+use std::sync::Once;
+use std::{fs, panic};
 
 /// What one input may cost beside its share per byte. A setting may expand to a megabyte.
 const SPARE_BYTES: u64 = 16 << 20;
@@ -52,6 +54,7 @@ pub const TARGETS: &[Target] = targets![
     hadoop_rpc,
     helper,
     history,
+    host_inputs,
     hotspot,
     java_streams,
     keystores,
@@ -69,12 +72,20 @@ impl Target {
     /// Returns whether `input` was accepted. Beside the target's own properties, memory must be in
     /// proportion to the bytes that arrived, whatever lengths they claim.
     pub fn run(&self, input: &[u8]) -> bool {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(exempt_panic_reports);
         let mut outcome = None;
         let peak = allocation_counter::measure(|| outcome = (self.check)(input)).bytes_max;
         let length = input.len() as u64;
         assert!(peak <= SPARE_BYTES + BYTES_PER_INPUT_BYTE * length, "{length} bytes took {peak}");
         outcome.is_some()
     }
+}
+
+/// The symbols for a backtrace take tens of megabytes, also for a panic that a parser catches.
+fn exempt_panic_reports() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| allocation_counter::opt_out(|| report(panic))));
 }
 
 /// A seed for a target that chooses its parser by the first byte.

@@ -52,7 +52,7 @@ pub(crate) fn field(text: &str, key: &str) -> Option<u64> {
 
 /// A [`field`] that the kernel gives in kB, as bytes.
 pub(crate) fn kib_field(text: &str, key: &str) -> Option<u64> {
-    field(text, key).map(|kib| kib * 1024)
+    field(text, key)?.checked_mul(1024)
 }
 
 /// A file held open, so that each reading costs one system call and no path lookup.

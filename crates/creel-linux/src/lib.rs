@@ -12,6 +12,8 @@ pub mod cgroup;
 mod error;
 pub mod features;
 pub mod files;
+#[doc(hidden)]
+pub mod fuzzing;
 #[allow(unsafe_code)]
 pub mod gssapi;
 pub mod host;

@@ -11,7 +11,7 @@ pub fn memory_stall_percent() -> Option<f64> {
     parse(&kernel_file::read("/proc/pressure/memory").ok()?)
 }
 
-fn parse(text: &str) -> Option<f64> {
+pub(crate) fn parse(text: &str) -> Option<f64> {
     text.strip_prefix("some avg10=")?.split(' ').next()?.parse().ok()
 }
 

@@ -94,7 +94,7 @@ pub fn listed_peer_uid(local: SocketAddr, peer: SocketAddr) -> io::Result<Option
     Ok(None)
 }
 
-fn owner(row: &str, from: (IpAddr, u16), to: (IpAddr, u16)) -> Option<u32> {
+pub(crate) fn owner(row: &str, from: (IpAddr, u16), to: (IpAddr, u16)) -> Option<u32> {
     let mut columns = row.split_ascii_whitespace().skip(1);
     if endpoint(columns.next()?)? != from || endpoint(columns.next()?)? != to {
         return None;

@@ -7,7 +7,7 @@ use super::{Controller, Folder, Version};
 use crate::kernel_file;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Hierarchy {
+pub(crate) struct Hierarchy {
     pub(super) version: Version,
     /// Empty on v2, where each cgroup lists its own.
     controllers: Vec<Controller>,
@@ -15,7 +15,7 @@ pub(super) struct Hierarchy {
     /// The cgroup that the mount point shows. In a container it is often not the root.
     mount_root: PathBuf,
     /// This process's cgroup, relative to the mount point.
-    own: PathBuf,
+    pub(crate) own: PathBuf,
 }
 
 impl Hierarchy {
@@ -61,7 +61,7 @@ pub(super) fn hierarchies() -> &'static [Hierarchy] {
     &AT_START
 }
 
-fn parse(memberships: &str, mounts: &str) -> Vec<Hierarchy> {
+pub(crate) fn parse(memberships: &str, mounts: &str) -> Vec<Hierarchy> {
     let mounted = |membership: &str| {
         let (_, membership) = membership.split_once(':')?;
         let (names, cgroup) = membership.split_once(':')?;

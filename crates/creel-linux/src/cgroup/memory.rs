@@ -101,7 +101,7 @@ impl MemoryUse {
     }
 
     /// Both versions count shared memory as cache too.
-    fn parse_v1(stat: &str, kernel_bytes: u64, socket_bytes: u64) -> Option<Self> {
+    pub(crate) fn parse_v1(stat: &str, kernel_bytes: u64, socket_bytes: u64) -> Option<Self> {
         let totals = &stat[stat.find("total_cache")?..];
         let shared_bytes = field(totals, "total_shmem")?;
         Some(Self {
@@ -114,18 +114,21 @@ impl MemoryUse {
         })
     }
 
-    fn parse_v2(stat: &str, swap_bytes: u64) -> Option<Self> {
+    pub(crate) fn parse_v2(stat: &str, swap_bytes: u64) -> Option<Self> {
         let bytes = |key| field(stat, key).unwrap_or(0);
         let shared_bytes = field(stat, "shmem")?;
         // The total is new in Linux 5.18.
-        let kernel_parts = || bytes("slab") + bytes("kernel_stack") + bytes("pagetables");
+        let parts = ["slab", "kernel_stack", "pagetables"];
+        let kernel_parts = || parts.map(bytes).into_iter().fold(0, u64::saturating_add);
         Some(Self {
             anonymous_bytes: field(stat, "anon")?,
             shared_bytes,
             // A page that was read back in keeps its place in swap, and would count twice.
             swap_bytes: swap_bytes.saturating_sub(bytes("swapcached")),
             cache_bytes: field(stat, "file")?.saturating_sub(shared_bytes),
-            kernel_bytes: field(stat, "kernel").unwrap_or_else(kernel_parts) + bytes("sock"),
+            kernel_bytes: field(stat, "kernel")
+                .unwrap_or_else(kernel_parts)
+                .saturating_add(bytes("sock")),
             socket_bytes: bytes("sock"),
         })
     }

@@ -5,11 +5,11 @@ mod cpu;
 #[allow(unsafe_code)]
 mod devices;
 mod io_weight;
-mod layout;
+pub(crate) mod layout;
 mod memory;
 mod parent;
 mod pids;
-mod stalls;
+pub(crate) mod stalls;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

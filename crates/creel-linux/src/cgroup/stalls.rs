@@ -18,7 +18,7 @@ impl Cgroup {
     }
 }
 
-fn total_seconds(text: &str) -> Option<f64> {
+pub(crate) fn total_seconds(text: &str) -> Option<f64> {
     let partial = text.lines().find(|line| line.starts_with("some "))?;
     let micros: u64 = partial.rsplit_once("total=")?.1.parse().ok()?;
     Some((micros / 1000) as f64 / 1e3)

@@ -44,7 +44,8 @@ impl Arguments {
             let text = word.to_string_lossy();
             let (name, value, place) = match text.split_once('=') {
                 Some((name, _)) if name.starts_with("--") => {
-                    (name, OsStr::from_bytes(&word.as_bytes()[name.len() + 1..]), (index, true))
+                    let value = word.as_bytes().splitn(2, |byte| *byte == b'=').last();
+                    (name, OsStr::from_bytes(value.unwrap_or_default()), (index, true))
                 }
                 _ if text == "-c" || text.starts_with("--") && !SWITCHES.contains(&&*text) => {
                     let Some((index, value)) = rest.next() else { break };
@@ -116,6 +117,12 @@ mod tests {
     fn parse(launcher: &str, line: &str) -> Arguments {
         let line = line.replace("SUBMIT", SUBMIT_CLASS).replace("SQL", SHELL_CLASSES[1]);
         Arguments::parse(launcher.as_ref(), line.split(' ').map(OsString::from).collect())
+    }
+
+    #[test]
+    fn an_option_whose_name_is_not_text_is_passed_over() {
+        let words = [&b"--\xff="[..], b"--conf=k=1"].map(|word| OsStr::from_bytes(word).into());
+        assert_eq!(Arguments::parse("pyspark".as_ref(), words.into()).setting("k"), Some("1"));
     }
 
     #[test]
