@@ -17,6 +17,8 @@ use super::cluster::{Action, Cluster, Grant, Now, RequestError, Submission};
 use super::tokens::Issuer;
 
 const TICK: Duration = Duration::from_millis(250);
+/// A tick that takes longer means that the process was paused, as by Ctrl-Z.
+const MAX_TICK: Duration = Duration::from_secs(10);
 /// A node registers a moment before it takes containers, and may be restarting.
 const LAUNCH_TRIES: u32 = 150;
 const LAUNCH_PAUSE: Duration = Duration::from_millis(100);
@@ -69,9 +71,15 @@ impl Driver {
     }
 
     pub async fn keep_time(self: Arc<Self>) {
+        let mut last_tick = Instant::now();
         loop {
             tokio::time::sleep(TICK).await;
-            self.with(Cluster::handle_timeouts);
+            self.with(|cluster, now| {
+                if now.instant - std::mem::replace(&mut last_tick, now.instant) > MAX_TICK {
+                    cluster.excuse_silence(now);
+                }
+                cluster.handle_timeouts(now);
+            });
         }
     }
 

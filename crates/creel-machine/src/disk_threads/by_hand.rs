@@ -25,6 +25,8 @@ impl DiskThreads {
 
     /// Lets this long pass without progress.
     pub fn stall(&self, duration: Duration) {
-        self.0.state.lock().last_progress -= duration;
+        let mut state = self.0.state.lock();
+        state.last_progress -= duration;
+        state.last_look = Instant::now();
     }
 }

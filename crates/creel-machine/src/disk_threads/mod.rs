@@ -15,6 +15,8 @@ use tokio::sync::oneshot;
 pub use self::pool::DiskPool;
 
 const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(30);
+/// Looks at a stall that are further apart mean that the whole process was paused in between.
+const MAX_LOOK_GAP: Duration = Duration::from_secs(5);
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -36,6 +38,7 @@ struct State {
     threads: usize,
     running: usize,
     last_progress: Instant,
+    last_look: Instant,
     keeps_one_thread: bool,
 }
 
@@ -46,6 +49,7 @@ impl DiskThreads {
             threads: 0,
             running: 0,
             last_progress: Instant::now(),
+            last_look: Instant::now(),
             keeps_one_thread: false,
         };
         Self(Arc::new(WorkQueue {
@@ -102,9 +106,14 @@ impl DiskThreads {
         self.0.state.lock().last_progress = Instant::now();
     }
 
-    /// For how long there has been work but no progress.
+    /// For how long there has been work but no progress. It must be asked about once a second, since
+    /// it leaves out a longer gap, in which the threads could not run either.
     pub fn stalled_for(&self) -> Duration {
-        let state = self.0.state.lock();
+        let (mut state, now) = (self.0.state.lock(), Instant::now());
+        let gap = now - std::mem::replace(&mut state.last_look, now).max(state.last_progress);
+        if gap > MAX_LOOK_GAP {
+            state.last_progress += gap;
+        }
         if state.running == 0 && state.jobs.is_empty() {
             Duration::ZERO
         } else {
@@ -154,6 +163,16 @@ mod tests {
         drop(release);
         assert_eq!(disk.run(|| Ok(7)).await.unwrap(), 7);
         assert!(has_run.try_recv().is_err());
+    }
+
+    #[test]
+    fn a_pause_of_the_process_is_no_stall() {
+        const MINUTE: Duration = Duration::from_secs(60);
+        let disk = DiskThreads::by_hand("paused".into(), 1);
+        disk.spawn(|| {});
+        disk.stall(3 * MINUTE);
+        disk.0.state.lock().last_look -= 2 * MINUTE;
+        assert!((MINUTE..2 * MINUTE).contains(&disk.stalled_for()));
     }
 
     #[tokio::test]

@@ -130,6 +130,12 @@ impl Cluster {
         self.place_masters(now);
     }
 
+    /// For a scheduler that was paused, and could hear nobody.
+    pub fn excuse_silence(&mut self, now: Now) {
+        self.nodes.values_mut().for_each(|node| node.heard_at = now.instant);
+        self.applications.values_mut().for_each(|it| it.attempt.heard_at = now.instant);
+    }
+
     pub fn totals(&self) -> Totals {
         self.totals
     }

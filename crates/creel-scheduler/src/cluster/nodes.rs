@@ -16,7 +16,7 @@ pub struct RegisteredNode {
     pub http_port: i32,
     /// Why it takes no new containers. Those that it has are left to finish.
     pub ailment: Option<String>,
-    heard_at: Instant,
+    pub(super) heard_at: Instant,
     /// Those that may have files there, and whose end the node must therefore hear of.
     pub(super) applications: BTreeSet<ApplicationId>,
     /// An administrator has given it a size, which it has yet to hear of.

@@ -267,6 +267,17 @@ fn a_silent_master_is_killed_and_replaced() {
 }
 
 #[test]
+fn a_scheduler_that_was_paused_gives_up_no_node_and_no_master() {
+    let mut rig = Rig::new(4096, &[]);
+    let attempt = rig.run(128);
+    rig.now.instant += 2 * TEN_MINUTES;
+    rig.cluster.excuse_silence(rig.now);
+    rig.cluster.handle_timeouts(rig.now);
+    assert_eq!(rig.attempt(attempt.application).id, attempt);
+    assert_eq!(rig.heartbeat(None).kill, []);
+}
+
+#[test]
 fn a_master_that_lingers_after_success_is_killed_and_the_success_stands() {
     let mut rig = Rig::new(4096, &[]);
     let attempt = rig.run(128);

@@ -173,6 +173,10 @@ impl WorkerService for WorkerContext {
         report
     }
 
+    fn note_contact(&self) {
+        self.store.peers.note_contact_with_master();
+    }
+
     fn expire(&self, shuffle_keys: Vec<String>) {
         if !shuffle_keys.is_empty() {
             shuffle_keys.iter().flat_map(|key| key.parse()).for_each(|key| self.store.expire(&key));

@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use creel_testkit::shuffle::{RawShuffle, Worker, batch};
-use creel_testkit::{Scratch, Signal, wait_until};
-use creel_wire::celeborn::data::{Frame, Header, Mode, PushReply, Split};
+use creel_testkit::shuffle::{Master, RawShuffle, Worker, batch};
+use creel_testkit::{Scratch, Signal, wait_for, wait_until};
+use creel_wire::celeborn::data::{Frame, Header, Mode, PushReply};
 
-use crate::{KB, MB, OVERHEAD_BYTES, STORAGE, stall};
+use crate::{KB, MB, OVERHEAD_BYTES, STORAGE, hard_splits, stall};
 
 const BUDGET: usize = 64 * MB;
 const BATCH: usize = 64 * KB;
@@ -148,19 +148,35 @@ fn a_connection_with_1024_pushes_in_progress_is_read_on_when_one_ends() {
 }
 
 #[test]
-fn a_silent_replica_is_blamed_only_the_second_time_and_its_connections_are_not_used_again() {
+fn a_worker_that_hears_no_master_blames_no_replica_and_reuses_no_late_connection() {
     let [first, mut second] = [(); 2].map(|()| Worker::start(&[]));
     let mut shuffle = first.shuffle("app", 0);
     shuffle.request.push_timeout_ms = 100;
     shuffle.replicate_to(&second.address).reserve(0..1);
     pause(&mut second);
     let mut pusher = shuffle.reserve(0..1).pusher();
-    let [moved, blamed] = [0, 1].map(|number| pusher.push(&[(0, batch(0, number, 100))]));
+    let replies = [0, 1].map(|number| pusher.push(&[(0, batch(0, number, 100))]));
     second.creel.process.signal(Signal::CONT);
-    assert_eq!(moved, Ok(PushReply::Splits([(0, Split::Hard)].into())));
-    assert!(blamed.unwrap_err().starts_with("PUSH_DATA_TIMEOUT_REPLICA"));
+    assert_eq!(replies, [hard_splits([0]), hard_splits([0])]);
     wait_until("the replica has read both", || second.figure("/replica_bytes") == 200);
     wait_until("they are closed", || second.figure("/connections") == 0);
+}
+
+#[test]
+fn a_worker_that_hears_its_master_blames_a_replica_that_stays_silent() {
+    let master = Master::start();
+    let (first, mut second) = (master.worker(&[]), Worker::start(&[]));
+    let mut shuffle = first.shuffle("app", 0);
+    shuffle.request.push_timeout_ms = 100;
+    master.register(&shuffle);
+    shuffle.replicate_to(&second.address).reserve(0..1);
+    pause(&mut second);
+    let mut pusher = shuffle.reserve(0..1).pusher();
+    let mut push = || pusher.push(&[(0, batch(0, 0, 100))]);
+    assert_eq!(push(), hard_splits([0]));
+    let failure = wait_for("the replica is blamed", || push().err());
+    second.creel.process.signal(Signal::CONT);
+    assert!(failure.starts_with("PUSH_DATA_TIMEOUT_REPLICA"), "{failure}");
 }
 
 #[test]

@@ -107,8 +107,11 @@ fn a_push_is_acknowledged_only_with_its_replica_and_blames_the_right_copy() {
     assert_eq!(pusher.push(&both), hard_splits([1]));
 
     second.creel.stop(Signal::KILL);
+    // The first push may still go to the old connection, whose end proves nothing.
+    let moved = pusher.push(&both);
+    assert!(moved.is_err() || moved == hard_splits([0, 1]), "{moved:?}");
     let failure = pusher.push(&both).unwrap_err();
-    assert!(failure.split(':').next().unwrap().ends_with("_REPLICA"), "{failure}");
+    assert!(failure.starts_with("PUSH_DATA_CREATE_CONNECTION_FAIL_REPLICA"), "{failure}");
 }
 
 /// Races pushes against the commit in 10,000 locations, `together` at a time.

@@ -146,6 +146,7 @@ impl<S: WorkerService> Heartbeat<S> {
             ..(&self.address).into()
         };
         let reply = self.leader.ask(&request).await?;
+        self.service.note_contact();
         if !reply.registered {
             self.contact.send_modify(|contact| contact.reported = None);
             return Err(LinkError::Forgotten);

@@ -27,6 +27,9 @@ pub trait WorkerService: Send + Sync + 'static {
     /// Called every second, so it must be cheap and touch no disk.
     fn report(&self) -> WorkerReport;
 
+    /// The master has answered a heartbeat, so this worker is not cut off.
+    fn note_contact(&self) {}
+
     /// The master no longer knows these shuffles. This must not block.
     fn expire(&self, shuffle_keys: Vec<String>);
 

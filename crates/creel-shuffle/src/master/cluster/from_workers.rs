@@ -44,6 +44,7 @@ impl Cluster {
         heartbeat: WorkerHeartbeat,
         now: Instant,
     ) -> WorkerHeartbeatResponse {
+        self.last_worker_heartbeat = now;
         if self.is_first_word_since_amnesia(address) {
             self.adopt(address, &heartbeat.shuffle_keys, now);
         }

@@ -56,6 +56,7 @@ pub(super) struct Cluster {
     unregistered: VecDeque<(String, i32)>,
     unsaved: Vec<Change>,
     last_tick: Instant,
+    last_worker_heartbeat: Instant,
     events: Events,
     rng: Rng,
 }
@@ -81,6 +82,7 @@ impl Cluster {
             unregistered: VecDeque::new(),
             unsaved: Vec::new(),
             last_tick: now,
+            last_worker_heartbeat: now,
             config,
             events,
             rng,
@@ -130,8 +132,12 @@ impl Cluster {
 
     /// To be called once each [`TICK`].
     pub fn handle_tick(&mut self, now: Instant) {
-        if now.duration_since(self.last_tick) > MAX_TICK_GAP {
+        let was_frozen = now.duration_since(self.last_tick) > MAX_TICK_GAP;
+        if was_frozen {
             self.workers.values_mut().for_each(|worker| worker.last_heard = now);
+        }
+        // A master that hears no worker may be cut off, and would have live shuffles deleted.
+        if was_frozen || now - self.last_worker_heartbeat > self.config.worker_timeout {
             self.applications.values_mut().for_each(|application| application.last_heard = now);
         }
         self.last_tick = now;

@@ -41,6 +41,20 @@ fn heartbeats_keep_an_application_and_silence_ends_it() {
 }
 
 #[test]
+fn a_master_that_was_cut_off_keeps_the_shuffles_of_its_applications() {
+    let mut scene = with_two_shuffles();
+    let heartbeat = scene.workers.remove("a").unwrap();
+    scene.pass_seconds(3600);
+    assert!(scene.cluster.status().workers.is_empty());
+    scene.join_plain(&["a"]);
+    scene.workers.insert("a".to_owned(), heartbeat);
+    scene.pass_seconds(300);
+    assert!(expired(&mut scene).is_empty());
+    scene.pass_seconds(1);
+    assert_eq!(expired(&mut scene).len(), 2);
+}
+
+#[test]
 fn a_master_that_was_frozen_blames_nobody_for_the_silence() {
     let mut scene = with_two_shuffles();
     scene.now += 3600 * SECOND;

@@ -32,7 +32,14 @@ pub async fn run(
     let conn = match connected.unwrap_or_else(|late| Err(late.into())) {
         Ok(conn) => conn,
         Err(error) => {
-            let failure = failure_of(&peer, &error, PushFailure::ReplicaUnreachable);
+            // Only a refusal, by TCP or by TLS, is known to come from the peer.
+            let kind = match error.kind() {
+                io::ErrorKind::ConnectionRefused | io::ErrorKind::InvalidData => {
+                    PushFailure::ReplicaUnreachable
+                }
+                _ => PushFailure::ReplicaDisconnected,
+            };
+            let failure = Failure::new(kind, format!("{peer}: {error}"));
             outgoing.close();
             while let Some(message) = outgoing.recv().await {
                 if let Some((_, waiter)) = message.awaited {
@@ -48,23 +55,11 @@ pub async fn run(
         result = write_pushes(&conn, &mut outgoing, &awaited) => result,
         result = read_replies(reader, &awaited) => result,
     };
-    let awaited = awaited.into_inner();
     if let Err(error) = result
-        && !awaited.is_empty()
+        && !awaited.lock().is_empty()
     {
         tracing::warn!("lost the connection to the replica worker {peer}: {error}");
-        let failure = failure_of(&peer, &error, PushFailure::ReplicaDisconnected);
-        awaited.into_values().for_each(|waiter| drop(waiter.send(Err(failure.clone()))));
     }
-}
-
-/// An error in which the peer had no say counts as its silence.
-fn failure_of(peer: &PeerAddress, error: &io::Error, otherwise: PushFailure) -> Failure {
-    use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
-
-    let is_silence = matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable);
-    let kind = if is_silence { PushFailure::ReplicaTimedOut } else { otherwise };
-    Failure::new(kind, format!("{peer}: {error}"))
 }
 
 async fn write_pushes(

@@ -2,13 +2,17 @@
 //!
 //! Each application with pushes on their way to a peer has a connection to itself, so that it never
 //! queues behind another's backlog. Connections therefore follow the load, not the applications.
+//!
+//! A worker that was paused or cut off finds all its peers silent or gone. If it said so, clients
+//! would exclude them all and have too few left for two copies. So it first has the client move,
+//! and blames a peer only when a push fails that was made after the master had answered again.
 
 mod link;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -24,7 +28,7 @@ use super::ports::Failure;
 use crate::transport::Transport;
 
 const MAX_SPARE_LINKS: usize = 8;
-const NOT_IN_DOUBT: i64 = i64::MAX;
+const NOT_IN_DOUBT: u64 = u64::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PeerAddress {
@@ -42,6 +46,8 @@ impl fmt::Display for PeerAddress {
 pub struct Peers {
     known: Mutex<HashMap<PeerAddress, Weak<Peer>>>,
     dial: Dial,
+    /// How often the master has answered.
+    contacts: Arc<AtomicU64>,
 }
 
 /// Starts whatever carries a link's messages to its peer.
@@ -55,7 +61,11 @@ impl Peers {
     }
 
     pub fn new(dial: Dial) -> Self {
-        Self { known: Mutex::default(), dial }
+        Self { known: Mutex::default(), dial, contacts: Arc::default() }
+    }
+
+    pub fn note_contact_with_master(&self) {
+        self.contacts.fetch_add(1, Relaxed);
     }
 
     pub fn get(&self, address: PeerAddress) -> Arc<Peer> {
@@ -68,7 +78,8 @@ impl Peers {
             address: address.clone(),
             dial: self.dial.clone(),
             next_request: AtomicI64::new(0),
-            in_doubt_from: AtomicI64::new(NOT_IN_DOUBT),
+            contacts: self.contacts.clone(),
+            in_doubt_since: AtomicU64::new(NOT_IN_DOUBT),
             busy: Mutex::default(),
             spare: Arc::default(),
         });
@@ -81,8 +92,9 @@ pub struct Peer {
     pub address: PeerAddress,
     dial: Dial,
     next_request: AtomicI64,
-    /// The first request that was made after one had met silence, with no answer since.
-    in_doubt_from: AtomicI64,
+    contacts: Arc<AtomicU64>,
+    /// The count of `contacts` when a push got no answer, if none has got one since.
+    in_doubt_since: AtomicU64,
     /// By application. These carry pushes that are whole in memory.
     busy: Mutex<Vec<(String, Weak<Lane>)>>,
     spare: Arc<Mutex<Vec<Link>>>,
@@ -119,7 +131,8 @@ impl Drop for Lane {
 /// A push that is on its way to the replica.
 pub struct Forwarded {
     peer: Arc<Peer>,
-    request_id: i64,
+    /// The peer is in doubt, and this worker has been shown to be connected since.
+    is_retrial: bool,
     lane: Arc<Lane>,
     answer: oneshot::Receiver<Answer>,
     targets: usize,
@@ -176,7 +189,8 @@ impl Peer {
         lane.unanswered.fetch_add(1, Relaxed);
         // If the link has just failed, the dropped sender says so.
         drop(lane.link.send(Outgoing { pieces, awaited: Some((request_id, sender)) }));
-        Forwarded { peer: self.clone(), request_id, lane, answer, targets }
+        let is_retrial = self.contacts.load(Relaxed) > self.in_doubt_since.load(Relaxed);
+        Forwarded { peer: self.clone(), is_retrial, lane, answer, targets }
     }
 
     fn connect(&self) -> Link {
@@ -185,16 +199,12 @@ impl Peer {
         link
     }
 
-    /// Whether the peer is to blame for its silence on that request.
-    ///
-    /// This worker may be the one that was paused or cut off. It would then blame all its peers, and
-    /// leave clients too few for two copies. A push that came after a silence shows that it is not.
-    fn is_to_blame(&self, request_id: i64) -> bool {
-        let from = self.in_doubt_from.fetch_min(self.next_request.load(Relaxed), Relaxed);
-        if from == NOT_IN_DOUBT {
-            tracing::warn!("the replica worker {} does not answer, so pushes move", self.address);
+    fn doubt(&self, cause: &Failure) {
+        // They may have failed too, unnoticed.
+        self.spare.lock().clear();
+        if self.in_doubt_since.fetch_min(self.contacts.load(Relaxed), Relaxed) == NOT_IN_DOUBT {
+            tracing::warn!("pushes move away from the replica worker {}: {cause}", self.address);
         }
-        request_id >= from
     }
 }
 
@@ -204,7 +214,7 @@ impl Forwarded {
     }
 
     async fn reply(self, limit: Duration, spent: Duration) -> Result<PushReply, Failure> {
-        let Self { peer, request_id, lane, answer, targets } = self;
+        let Self { peer, is_retrial, lane, answer, targets } = self;
         let answer = match timeout(limit.saturating_sub(spent), answer).await {
             Ok(answer) => answer.unwrap_or_else(|_| {
                 Err(Failure::new(PushFailure::ReplicaDisconnected, "the connection failed"))
@@ -213,16 +223,16 @@ impl Forwarded {
                 Err(Failure::new(PushFailure::ReplicaTimedOut, format!("no reply in {limit:?}")))
             }
         };
-        if answer.as_ref().is_err_and(|failure| failure.kind == PushFailure::ReplicaTimedOut) {
+        let unanswered = [PushFailure::ReplicaTimedOut, PushFailure::ReplicaDisconnected];
+        if let Some(failure) = answer.as_ref().err().filter(|it| unanswered.contains(&it.kind)) {
             lane.is_silent.store(true, Relaxed);
-            if !peer.is_to_blame(request_id) {
-                return Ok(PushReply::Splits(
-                    (0..targets).map(|sent| (sent, Split::Hard)).collect(),
-                ));
+            peer.doubt(failure);
+            if !is_retrial {
+                return Ok(PushReply::Splits((0..targets).map(|it| (it, Split::Hard)).collect()));
             }
         } else {
             lane.unanswered.fetch_sub(1, Relaxed);
-            peer.in_doubt_from.store(NOT_IN_DOUBT, Relaxed);
+            peer.in_doubt_since.store(NOT_IN_DOUBT, Relaxed);
         }
         drop(lane);
         PushReply::decode(&answer?, targets)
@@ -253,11 +263,12 @@ mod tests {
     type Links = Arc<Mutex<Vec<mpsc::UnboundedReceiver<Outgoing>>>>;
 
     /// A peer that answers nothing by itself, and the far ends of its links.
-    fn silent_peer() -> (Arc<Peer>, Links) {
+    fn silent_peer() -> (Peers, Arc<Peer>, Links) {
         let links = Links::default();
         let dialed = links.clone();
         let peers = Peers::new(Arc::new(move |_, outgoing| dialed.lock().push(outgoing)));
-        (peers.get(PeerAddress { host: "hung".into(), port: 1 }), links)
+        let peer = peers.get(PeerAddress { host: "hung".into(), port: 1 });
+        (peers, peer, links)
     }
 
     fn forward(peer: &Arc<Peer>) -> Forwarded {
@@ -272,7 +283,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_parts_of_a_push_to_a_hung_replica_share_one_timeout() {
-        let (peer, _links) = silent_peer();
+        let (_, peer, _links) = silent_peer();
         let parts = (0..3).map(|part| (part, forward(&peer))).collect();
 
         let began = Instant::now();
@@ -282,19 +293,23 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_replica_is_blamed_only_for_a_second_silence_on_a_new_connection() {
-        let (peer, links) = silent_peer();
+    async fn a_replica_is_blamed_only_once_this_worker_is_known_to_be_connected() {
+        let (peers, peer, links) = silent_peer();
         let reply = |forwarded: Forwarded| forwarded.reply(TIMEOUT, Duration::ZERO);
         let [first, beside] = [(); 2].map(|()| forward(&peer));
+        peers.note_contact_with_master();
         assert_eq!(reply(first).await, moved());
-        let later = forward(&peer);
-        assert_eq!(links.lock().len(), 2);
+        let within_the_cut = forward(&peer);
+        assert_eq!(links.lock().len(), 2, "a silent link is not used again");
+        peers.note_contact_with_master();
         assert_eq!(reply(beside).await, moved());
+        links.lock().clear();
+        assert_eq!(reply(within_the_cut).await, moved());
         let late = Failure::new(PushFailure::ReplicaTimedOut, "no reply in 90s");
-        assert_eq!(reply(later).await, Err(late));
+        assert_eq!(reply(forward(&peer)).await, Err(late));
 
         let answered = forward(&peer);
-        let (_, waiter) = links.lock()[2].try_recv().unwrap().awaited.unwrap();
+        let (_, waiter) = links.lock()[1].try_recv().unwrap().awaited.unwrap();
         waiter.send(Ok(PushReply::Stored.encode(true))).unwrap();
         assert_eq!(reply(answered).await, Ok(PushReply::Stored));
         assert_eq!(reply(forward(&peer)).await, moved());

@@ -240,9 +240,10 @@ impl Disk {
         let probed = self.probes.0.reports().swap_remove(self.probes.1);
         let hang_timeout = self.settings.hang_timeout;
         let shortage = self.shortage.lock().clone();
-        let threads = [&self.writes, &self.reads, &self.sends, &self.journals];
+        let stalls =
+            [&self.writes, &self.reads, &self.sends, &self.journals].map(DiskThreads::stalled_for);
         // Threads that wait for a descriptor stall too, through no fault of the disk.
-        if shortage.is_none() && threads.iter().any(|it| it.stalled_for() > hang_timeout) {
+        if shortage.is_none() && stalls.iter().any(|stall| *stall > hang_timeout) {
             (Condition::Hung, format!("it has made no progress for {hang_timeout:?}"))
         } else if probed.condition != Condition::Healthy {
             (probed.condition, probed.reason)

@@ -64,7 +64,7 @@ pub struct Store {
     pub check_account: Account,
     shuffles: RwLock<HashMap<ShuffleKey, Arc<Shuffle>>>,
     adopting: Mutex<()>,
-    peers: Peers,
+    pub peers: Peers,
     events: Events,
 }
 
