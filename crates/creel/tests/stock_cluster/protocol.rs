@@ -121,8 +121,9 @@ fn the_budget_overcommits_and_retreats(cluster: &Cluster, worker: &Creel, master
     };
     worker.command(["resize", "--memory", "1280m"]).run().success();
     reload("on");
-    // The last three are granted only as the node grows, and each growth is a new registration.
-    let containers = [(); 8].map(|()| master.launch("sleep 600"));
+    // The last five are granted only as the node grows, and each growth is a new registration.
+    // They need all of its largest size, which busy CPUs would otherwise keep it from reaching.
+    let containers = [(); 10].map(|()| master.launch("sleep 600"));
     wait_for_memory(cluster, worker, 2560);
     reload("off");
     wait_for_memory(cluster, worker, 1280);
