@@ -1,4 +1,4 @@
-//! The parts of `--long`, each meant to take under 40 minutes on two cores.
+//! The parts of `--long`, each of which takes under 40 minutes on two cores.
 
 use anyhow::{Context, Result};
 
