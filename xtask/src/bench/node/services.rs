@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use creel_model::ApplicationId;
-use creel_testkit::peers::{SPARK, SPARK_YARN_SHUFFLE};
+use creel_testkit::peers::{HADOOP, SPARK, SPARK_YARN_SHUFFLE};
 use creel_testkit::shuffle::SparkExecutor;
 use creel_testkit::{PrivateNetwork, Run};
 use creel_wire::hadoop::Token;
@@ -63,6 +63,8 @@ pub fn run() -> Result<Vec<Figure>> {
     let jars = [SPARK_YARN_SHUFFLE.fetch()?, SPARK.fetch()?]
         .map(|it| it.classpath().display().to_string());
     let jars = jars.join(":");
+    // The rig needs it, and nothing can be downloaded from within the private network.
+    HADOOP.fetch()?;
     // The Java services listen on every interface.
     let _network = PrivateNetwork::enter();
     let rig = Rig::start(1)?;
